@@ -1,0 +1,1 @@
+//! Parses, authenticates and appraises hardware evidence.

@@ -1,0 +1,1 @@
+//! The untrusted side: starts sandboxes and relays their ciphertext.

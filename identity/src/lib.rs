@@ -1,0 +1,1 @@
+//! DIDs, signed statements and the attested channel.

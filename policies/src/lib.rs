@@ -1,0 +1,1 @@
+//! Labels, grants and the decisions made from them.

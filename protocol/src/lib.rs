@@ -1,0 +1,1 @@
+//! The messages between owner, host, verifier and supervisor.

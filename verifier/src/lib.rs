@@ -1,0 +1,1 @@
+//! The owner's service: appraises evidence, releases secrets and keeps the ledger.

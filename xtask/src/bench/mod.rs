@@ -1,0 +1,69 @@
+//! Each benchmark measures Cloister and a baseline in turns, so that both meet the same noise.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    name: Name,
+    /// End with one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Name {}
+
+/// One comparison. Lower is better.
+#[derive(Serialize)]
+pub struct Row {
+    pub name: &'static str,
+    pub ours: f64,
+    pub baseline: f64,
+    pub baseline_name: &'static str,
+    pub unit: &'static str,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let rows: Vec<Row> = match arguments.name {};
+    for Row { name, ours, baseline, baseline_name, unit } in &rows {
+        println!("{name}: {ours:.3} {unit}, {:.2} times {baseline_name} ({baseline:.3} {unit})", ours / baseline);
+    }
+    if arguments.json {
+        println!("{}", serde_json::json!({ "rows": rows }));
+    }
+    Ok(())
+}
+
+/// The median seconds of each side over `rounds` alternating turns, after one turn each to warm up.
+pub fn interleave(
+    rounds: usize,
+    mut ours: impl FnMut() -> Result<Duration>,
+    mut baseline: impl FnMut() -> Result<Duration>,
+) -> Result<(f64, f64)> {
+    ours()?;
+    baseline()?;
+    let (mut our_times, mut baseline_times) = (Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        our_times.push(ours()?);
+        baseline_times.push(baseline()?);
+    }
+    Ok((median(our_times), median(baseline_times)))
+}
+
+/// Builds the release binary, so that no figure comes from stale code.
+pub fn cloister() -> Result<PathBuf> {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let built = Command::new(env!("CARGO")).args(["build", "--release"]).current_dir(workspace).status()?;
+    ensure!(built.success(), "`cargo build --release` failed");
+    Ok(std::env::current_exe()?.with_file_name("cloister"))
+}
+
+fn median(mut times: Vec<Duration>) -> f64 {
+    times.sort();
+    times[times.len() / 2].as_secs_f64()
+}
