@@ -1,1 +1,5 @@
 //! Parses, authenticates and appraises hardware evidence.
+
+mod measurement;
+
+pub use measurement::{InvalidValue, Measurement, Tee};
