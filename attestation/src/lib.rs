@@ -3,3 +3,4 @@
 mod measurement;
 
 pub use measurement::{InvalidValue, Measurement, Tee};
+pub mod measure;
