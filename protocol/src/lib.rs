@@ -1,1 +1,31 @@
 //! The messages between owner, host, verifier and supervisor.
+//!
+//! | Module | Between | Carried by |
+//! |---|---|---|
+//! | [`host_api`] | owner and host | HTTP |
+//! | [`link`] | host and supervisor | a [`mux`] on the guest's one port |
+//! | [`owner`] | owner and supervisor | a [`mux`] in an attested channel |
+//! | [`verifier`] | verifier and supervisor | an attested channel of its own, in a stream of the owner's |
+
+pub mod host_api;
+pub mod link;
+pub mod mux;
+pub mod owner;
+pub mod record;
+pub mod verifier;
+pub mod workload;
+
+mod path;
+
+pub use path::{RelativePath, UnsafePath};
+
+/// Why the other side will not go on, in words for the user.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(pub String);
+
+impl Failure {
+    pub fn new(cause: impl std::fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}

@@ -1,0 +1,156 @@
+//! The attested channel: TLS 1.3 that ends inside the guest, then evidence bound to that very session.
+//!
+//! The relying party calls [`connect`] and gets an [`Offer`], which cannot be written to. Only a verifier's verdict over
+//! the offer's own binding turns it into a [`Channel`]. The sandbox calls [`accept`], then [`Challenge::answer`].
+
+mod binding;
+mod tls;
+
+use std::io;
+
+use rustls::ConnectionCommon;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+pub use binding::{Binder, Binding};
+
+use crate::{Blob, Did, Digest, SigningKey, Verdict, Verified, frame};
+
+const EXPORTER_LABEL: &[u8] = b"EXPORTER-cloister-attestation";
+/// Above a TDX quote with its collateral and event log.
+const MAX_ATTESTATION: usize = 1 << 20;
+
+/// A connection whose sandbox end has been attested.
+pub struct Channel<S> {
+    stream: TlsStream<S>,
+    binding: Binding,
+}
+
+/// A connection whose other end has sent evidence that nobody has judged yet.
+pub struct Offer<S> {
+    unjudged: Channel<S>,
+    evidence: Vec<Blob>,
+}
+
+/// A connection whose other end waits for our evidence.
+pub struct Challenge<S>(Channel<S>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the verdict is about another connection")]
+pub struct WrongVerdict;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Attestation {
+    evidence: Vec<Blob>,
+    claim: Option<Digest>,
+}
+
+/// Shakes hands as `key`, and receives the sandbox's evidence.
+pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(transport: S, key: &SigningKey) -> io::Result<Offer<S>> {
+    let unused_name = std::net::Ipv4Addr::UNSPECIFIED.into();
+    let mut stream = TlsConnector::from(tls::client(key)).connect(unused_name, transport).await?;
+    let (attester, binder) = session(stream.get_ref().1)?;
+    let Attestation { evidence, claim } = frame::read_at_most(&mut stream, MAX_ATTESTATION).await?;
+    let binding = Binding { binder, attester, audience: key.did(), claim };
+    Ok(Offer { unjudged: Channel { stream: stream.into(), binding }, evidence })
+}
+
+/// Shakes hands as the sandbox `key`. `claim` is the digest of the claim on it, if there is one.
+pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+    transport: S,
+    key: &SigningKey,
+    claim: Option<Digest>,
+) -> io::Result<Challenge<S>> {
+    let stream = TlsAcceptor::from(tls::server(key)).accept(transport).await?;
+    let (audience, binder) = session(stream.get_ref().1)?;
+    let binding = Binding { binder, attester: key.did(), audience, claim };
+    Ok(Challenge(Channel { stream: stream.into(), binding }))
+}
+
+impl<S> Offer<S> {
+    pub fn evidence(&self) -> &[Blob] {
+        &self.evidence
+    }
+
+    /// What the evidence has to commit to, as derived at this end.
+    pub fn binding(&self) -> &Binding {
+        &self.unjudged.binding
+    }
+
+    pub fn accept(self, verdict: &Verified<'_, Verdict>) -> Result<Channel<S>, WrongVerdict> {
+        if verdict.report_data == self.binding().report_data() { Ok(self.unjudged) } else { Err(WrongVerdict) }
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Challenge<S> {
+    pub fn binding(&self) -> &Binding {
+        &self.0.binding
+    }
+
+    pub async fn answer(mut self, evidence: Vec<Blob>) -> io::Result<Channel<S>> {
+        frame::write(&mut self.0.stream, &Attestation { evidence, claim: self.0.binding.claim }).await?;
+        Ok(self.0)
+    }
+}
+
+impl<S> Channel<S> {
+    pub fn binding(&self) -> &Binding {
+        &self.binding
+    }
+
+    pub fn into_stream(self) -> TlsStream<S> {
+        self.stream
+    }
+}
+
+fn session<Data>(connection: &ConnectionCommon<Data>) -> io::Result<(Did, Binder)> {
+    let peer = tls::peer(connection).map_err(io::Error::other)?;
+    let binder = connection.export_keying_material([0; 32], EXPORTER_LABEL, None).map_err(io::Error::other)?;
+    Ok((peer, Binder(binder)))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::DuplexStream;
+
+    use super::*;
+    use crate::Signed;
+
+    async fn meet(owner: &SigningKey, sandbox: &SigningKey) -> (Offer<DuplexStream>, Binding) {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let attest = async { accept(far, sandbox, None).await?.answer(vec![Blob(vec![1])]).await };
+        let (offer, channel) = tokio::try_join!(connect(near, owner), attest).unwrap();
+        (offer, *channel.binding())
+    }
+
+    fn accepts(offer: Offer<DuplexStream>, judged: Binding) -> bool {
+        let verifier = SigningKey::generate();
+        let verdict = Verdict {
+            sandbox: judged.attester,
+            report_data: judged.report_data(),
+            measurement: String::new(),
+            assurance: "simulated".into(),
+            issued: 0,
+        };
+        offer.accept(&Signed::new(verdict, &verifier).verify(&verifier.did()).unwrap()).is_ok()
+    }
+
+    #[tokio::test]
+    async fn a_verdict_opens_only_the_connection_that_it_is_about() {
+        let (owner, sandbox) = (SigningKey::generate(), SigningKey::generate());
+        let (offer, earlier) = meet(&owner, &sandbox).await;
+        assert_eq!((earlier.attester, earlier.audience), (sandbox.did(), owner.did()));
+        assert!(accepts(offer, earlier));
+
+        let (offer, _) = meet(&owner, &sandbox).await;
+        assert!(!accepts(offer, earlier), "replayed");
+
+        let (offer, this) = meet(&owner, &sandbox).await;
+        assert!(!accepts(offer, Binding { attester: this.audience, audience: this.attester, ..this }), "reflected");
+
+        let (offer, this) = meet(&owner, &sandbox).await;
+        assert!(!accepts(offer, Binding { claim: Some(Digest::of(b"another's")), ..this }), "hides a claim");
+    }
+}

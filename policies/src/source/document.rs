@@ -1,0 +1,83 @@
+//! Typed access to TOML values, with the line of whatever is wrong.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{SourceError, text};
+
+/// A key and its value.
+#[derive(Clone)]
+pub struct Field<'a> {
+    pub key: String,
+    source: &'a str,
+    offset: usize,
+    value: &'a DeValue<'a>,
+}
+
+pub fn parse(source: &str) -> Result<DeValue<'_>, SourceError> {
+    DeTable::parse(source).map(|table| DeValue::Table(Spanned::into_inner(table))).map_err(|error| {
+        let line = text::line_at(source.as_bytes(), error.span().map_or(0, |span| span.start));
+        let typeset = source.lines().nth(line - 1).is_some_and(|text| text.contains(['“', '”', '‘', '’', '\u{a0}']));
+        let hint = if typeset { "; retype its curly quotes or no-break spaces as plain ones" } else { "" };
+        SourceError { line, message: format!("this is not valid TOML: {}{hint}", error.message()) }
+    })
+}
+
+impl<'a> Field<'a> {
+    pub fn root(source: &'a str, value: &'a DeValue<'a>) -> Self {
+        Self { key: String::new(), source, offset: 0, value }
+    }
+
+    pub fn error(&self, message: impl Display) -> SourceError {
+        SourceError { line: text::line_at(self.source.as_bytes(), self.offset), message: message.to_string() }
+    }
+
+    pub fn unknown(&self, known: &str) -> SourceError {
+        self.error(format_args!("unknown key {:?}; the keys here are {known}", self.key))
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.value.is_table()
+    }
+
+    /// The fields of a table, in the file's order.
+    pub fn fields(&self) -> Result<Vec<Self>, SourceError> {
+        let table = self.value.as_table().ok_or_else(|| self.expected("a table"))?;
+        let mut fields: Vec<_> =
+            table.iter().map(|(key, value)| self.child(key.get_ref(), key.span().start, value)).collect();
+        fields.sort_by_key(|field| field.offset);
+        Ok(fields)
+    }
+
+    pub fn items(&self) -> Result<Vec<Self>, SourceError> {
+        let array = self.value.as_array().ok_or_else(|| self.expected("a list in square brackets"))?;
+        Ok(array.iter().map(|item| self.child(&self.key, item.span().start, item)).collect())
+    }
+
+    pub fn text(&self) -> Result<&'a str, SourceError> {
+        self.value.as_str().ok_or_else(|| self.expected("text in quotes"))
+    }
+
+    pub fn flag(&self) -> Result<bool, SourceError> {
+        self.value.as_bool().ok_or_else(|| self.expected("true or false, without quotes"))
+    }
+
+    pub fn parsed<T: FromStr<Err: Display>>(&self) -> Result<T, SourceError> {
+        self.text()?.trim().parse().map_err(|error| self.error(error))
+    }
+
+    pub fn parsed_key<T: FromStr<Err: Display>>(&self) -> Result<T, SourceError> {
+        self.key.parse().map_err(|error| self.error(error))
+    }
+
+    fn child(&self, key: &str, offset: usize, value: &'a Spanned<DeValue<'a>>) -> Self {
+        Self { key: key.to_owned(), source: self.source, offset, value: value.get_ref() }
+    }
+
+    fn expected(&self, what: &str) -> SourceError {
+        self.error(format_args!("{:?} must be {what}", self.key))
+    }
+}

@@ -1,0 +1,95 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const CLEAN: &str = r#"purpose = "claims"
+
+[parties.insurer]
+url = "https://insurer.test"
+secrets = { INSURER_KEY = "Authorization" }
+
+[allow]
+"customer.record" = ["insurer", "caller"]
+"#;
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Policy, String> {
+    parse(bytes.as_ref(), &|_| Err(io::ErrorKind::NotFound.into())).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_clean_result() {
+    let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for variant in [
+        CLEAN.replace('\n', "\r\n").into_bytes(),
+        format!("\u{feff}{CLEAN}").into_bytes(),
+        utf16,
+        CLEAN.replace("\"customer.record\"", "customer.record").into_bytes(),
+        CLEAN.replace("insurer.test", "Insurer.test:443/").into_bytes(),
+    ] {
+        assert_eq!(read(variant).unwrap(), read(CLEAN).unwrap());
+    }
+}
+
+#[test]
+fn each_mistake_is_named_with_its_line() {
+    for (from, to, expected) in [
+        ("purpose", "porpoise", "line 1: unknown key \"porpoise\""),
+        ("url =", "uri =", "line 4: unknown key \"uri\"; the keys here are url,"),
+        ("url = \"https://insurer.test\"", "", "line 3: insurer needs a url"),
+        ("https://insurer.test", "insurer.test", "line 4: \"insurer.test\" is not a URL"),
+        ("https://insurer.test", "https://cloister", "line 4: the host name cloister"),
+        ("https:", "http:", "line 4: a party with secrets or a ca needs an https:// url"),
+        ("\"Authorization\"", "\"Host\"", "line 5: INSURER_KEY must name the header"),
+        ("secrets =", "ca = \"ca.pem\"\nsecrets =", "line 5: cannot read \"ca.pem\""),
+        ("parties.insurer", "parties.caller", "line 3: caller is built in"),
+        ("[allow]", "[parties.twin]\nurl = \"https://insurer.test/\"\n[allow]", "line 7: twin has the same url"),
+        ("[\"insurer\",", "[\"insurance\",", "line 8: insurance is not a party"),
+        ("[\"insurer\", \"caller\"]", "\"insurer\"", "line 8: \"customer.record\" must be a list"),
+        ("[allow]", "[allow]\ncustomer.record = []", "line 9: customer.record is listed twice"),
+        ("\"claims\"", "“claims”", "retype its curly quotes"),
+    ] {
+        let error = read(CLEAN.replace(from, to)).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    assert!(read(b"\n# caf\xe9").unwrap_err().starts_with("line 2: this is not UTF-8"));
+    assert!(read(vec![b' '; MAX_SIZE + 1]).unwrap_err().contains("over the limit"));
+    assert!(read(format!("a = {}", "[".repeat(100_000))).is_err());
+}
+
+#[test]
+fn plain_http_must_be_accepted_in_so_many_words() {
+    let plain = "[parties.metrics]\nurl = \"http://metrics.test\"\n";
+    assert!(read(plain).unwrap_err().contains("host_may_read = true"));
+    assert!(read(format!("{plain}host_may_read = false")).is_err());
+    assert!(read(format!("{plain}host_may_read = true")).is_ok());
+}
+
+#[test]
+fn only_the_certificates_of_a_ca_file_are_kept() {
+    let made = rcgen::generate_simple_self_signed(["ca.test".to_owned()]).unwrap();
+    let with = |file: Vec<u8>| {
+        let policy = parse(b"[parties.a]\nurl = 'https://a.test'\nca = 'ca'", &|_| Ok(file.clone()))?;
+        Ok::<_, SourceError>(policy.parties.into_values().next().unwrap().ca.unwrap())
+    };
+    let pem = made.cert.pem();
+    assert_eq!(with(format!("{}{pem}", made.signing_key.serialize_pem()).into()).unwrap(), pem);
+    assert_eq!(with(format!("\u{feff}{}", pem.replace('\n', " \r\n")).into()).unwrap(), pem);
+    assert_eq!(with(made.cert.der().to_vec()).unwrap(), pem);
+    for other in [made.signing_key.serialize_pem().into_bytes(), made.cert.der()[..40].to_vec(), Vec::new()] {
+        assert!(with(other).unwrap_err().to_string().contains("holds no readable certificate"));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_on_one_of_its_lines(at in 0..CLEAN.len(), cut in 0..8usize, put: Vec<u8>) {
+        let mut bytes = CLEAN.as_bytes().to_vec();
+        bytes.splice(at..(at + cut).min(CLEAN.len()), put);
+        if let Err(error) = parse(&bytes, &|_| Ok(Vec::new())) {
+            prop_assert!((1..=1 + bytes.iter().filter(|byte| b"\r\n".contains(byte)).count()).contains(&error.line));
+        }
+    }
+}

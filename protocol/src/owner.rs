@@ -1,0 +1,103 @@
+//! Between the owner and the supervisor, once the owner has accepted the sandbox's evidence.
+//!
+//! The supervisor opens one stream, [`Pulse`]. The owner opens [`Request`]s, in the order that they are listed.
+
+use std::collections::BTreeMap;
+
+use cloister_identity::Hashed;
+use cloister_policies::Tag;
+use serde::{Deserialize, Serialize};
+
+use crate::workload::{Claimed, Code};
+use crate::{Failure, RelativePath};
+
+/// A byte follows every second, so that the owner can tell a quiet agent from a guest that has hung.
+#[derive(Serialize, Deserialize)]
+pub struct Pulse;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered by `Result<(), Failure>`. Then come the bytes of the code's files, in order, and a second such answer.
+    Claim { claimed: Box<Claimed>, code: Hashed<Code>, limits: Limits },
+    /// The stream carries the verifier's own attested channel.
+    Verifier,
+    /// The bytes of the task's data follow, in order. Answered by [`Event`]s. Closing the stream stops the agent.
+    Run(Task),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    pub memory_mib: u32,
+    /// For code, inputs and all that the agent writes. It is kept in memory.
+    pub disk_mib: u32,
+    pub processes: u32,
+    pub seconds: u64,
+}
+
+/// What differs between two runs of one workload.
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub arguments: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub data: Vec<Data>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Data {
+    pub name: RelativePath,
+    pub tag: Tag,
+    pub place: Place,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    /// A file under `/input`. The agent starts with its tag.
+    Input,
+    /// Kept by the supervisor until the agent asks for it.
+    Vault,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// Later chunks of [`Sink::File`] belong to this file.
+    File(RelativePath),
+    /// `size` bytes follow.
+    Chunk { sink: Sink, size: u32 },
+    /// The last event.
+    End(Result<Outcome, Failure>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sink {
+    Stdout,
+    Stderr,
+    File,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// `skipped` counts what was under `/output` but could not be returned.
+    Ended { ending: Ending, skipped: u32 },
+    /// The agent has read something that the caller may not have. Nothing more is said, not even which tag.
+    Withheld,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ending {
+    /// As a shell gives it: 128 plus the number of a fatal signal.
+    Status(u8),
+    TimedOut,
+    OutOfMemory,
+    TooManyRefusals,
+    /// The owner asked.
+    Stopped,
+}

@@ -1,0 +1,83 @@
+//! What a sandbox is to run, and the owner's signature that ties the two together.
+
+use cloister_identity::channel::Binder;
+use cloister_identity::{Did, Digest, Hashed, Signed, Statement};
+use cloister_policies::Policy;
+use serde::{Deserialize, Serialize};
+
+use crate::RelativePath;
+
+/// The most files in a workload's code, and the most that a run can return.
+pub const MAX_FILES: usize = 20_000;
+
+/// Policy and code. Its digest is what release rules and audits name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Workload {
+    pub policy: Policy,
+    /// The digest of a [`Code`], which keeps its file names out of the ledger.
+    pub code: Digest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Code {
+    pub command: Vec<String>,
+    pub entries: Vec<Entry>,
+}
+
+/// One thing in the working folder. A folder comes before what it holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Entry {
+    Folder { path: RelativePath },
+    File { path: RelativePath, size: u64, executable: bool, digest: Digest },
+    Link { path: RelativePath, target: String },
+}
+
+/// Gives one sandbox, met on one connection, to one workload and one verifier. The signer is the owner.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Claim {
+    pub workload: Digest,
+    pub verifier: Did,
+    pub sandbox: Did,
+    pub binder: Binder,
+}
+
+impl Statement for Claim {
+    const KIND: &'static str = "claim";
+}
+
+/// A claim and the workload that it names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Claimed {
+    pub claim: Signed<Claim>,
+    pub workload: Hashed<Workload>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadClaim {
+    #[error("the claim was not signed by its owner")]
+    Signature,
+    #[error("the claim was made for another sandbox")]
+    Sandbox,
+    #[error("the claim names another workload")]
+    Workload,
+}
+
+impl Claimed {
+    /// The claim's terms, if `owner` made it for this workload and `sandbox`.
+    pub fn verify(&self, owner: &Did, sandbox: &Did) -> Result<Claim, BadClaim> {
+        let claim = self.claim.verify(owner).map_err(|_| BadClaim::Signature)?;
+        if claim.sandbox != *sandbox {
+            return Err(BadClaim::Sandbox);
+        }
+        if claim.workload != self.workload.digest() {
+            return Err(BadClaim::Workload);
+        }
+        Ok(Claim::clone(&claim))
+    }
+}
