@@ -1,0 +1,139 @@
+//! Evidence as people and hosts hold it: any parts, in any order and any common encoding, told by content.
+
+mod binary;
+mod certificate_table;
+mod json;
+pub(crate) mod pem;
+pub(crate) mod text;
+
+use crate::Tee;
+use crate::snp::Report;
+use crate::tdx::{EventLog, Quote};
+use crate::verdict::{Fault, Reason, Rejection, require};
+
+/// The most bytes in all parts together. The largest real part is an event log padded to 256 KiB.
+pub const MAX_EVIDENCE_BYTES: usize = 4 << 20;
+/// The most parts. A server with eight GPUs and four switches has about forty.
+pub const MAX_PARTS: usize = 128;
+/// The most distinct certificates, and of each kind of collateral.
+const MAX_CERTIFICATES: usize = 64;
+const MAX_ISSUES: usize = 16;
+const MAX_CERTIFICATE_BYTES: usize = 16 << 10;
+const MAX_ISSUE_BYTES: usize = 512 << 10;
+/// How often one encoding may wrap another, as in a JSON list of base64 of PEM.
+const MAX_NESTING: usize = 3;
+
+/// Well formed, but nothing in it is trusted yet.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub(crate) cpu: Option<CpuEvidence>,
+    pub(crate) event_log: Option<EventLog>,
+    // These four are sorted and free of copies, so that the order of the parts cannot change a verdict.
+    pub(crate) certificates: Vec<Vec<u8>>,
+    pub(crate) crls: Vec<Vec<u8>>,
+    /// Each is a signature followed by the JSON that it covers.
+    pub(crate) tcb_infos: Vec<Vec<u8>>,
+    pub(crate) qe_identities: Vec<Vec<u8>>,
+    parts: usize,
+    bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum CpuEvidence {
+    Snp(Report),
+    Tdx(Box<Quote>),
+}
+
+impl Evidence {
+    /// Reads a report or quote and whatever supports it: certificates, a certificate table, CRLs, collateral, a log.
+    pub fn from_parts(parts: &[impl AsRef<[u8]>]) -> Result<Self, Rejection> {
+        let mut evidence = Self::default();
+        parts.iter().try_for_each(|part| evidence.add(part.as_ref()))?;
+        Ok(evidence)
+    }
+
+    /// Reads one more part. After [`Reason::UnrecognisedInput`] the evidence is still good to use.
+    pub fn add(&mut self, part: &[u8]) -> Result<(), Rejection> {
+        self.count(part).and_then(|()| self.read(part, 0)).map_err(Rejection::unreadable)
+    }
+
+    /// The kind of CPU evidence, as it describes itself.
+    pub fn tee(&self) -> Option<Tee> {
+        self.cpu.as_ref().map(|cpu| match cpu {
+            CpuEvidence::Snp(_) => Tee::Snp,
+            CpuEvidence::Tdx(_) => Tee::Tdx,
+        })
+    }
+
+    fn count(&mut self, part: &[u8]) -> Result<(), Fault> {
+        self.parts += 1;
+        self.bytes = self.bytes.saturating_add(part.len());
+        require!(
+            self.parts <= MAX_PARTS && self.bytes <= MAX_EVIDENCE_BYTES,
+            LimitExceeded,
+            "evidence may have at most {MAX_PARTS} parts and {} MiB; give one VM's evidence at a time",
+            MAX_EVIDENCE_BYTES >> 20
+        );
+        Ok(())
+    }
+
+    fn read(&mut self, bytes: &[u8], depth: usize) -> Result<(), Fault> {
+        require!(depth <= MAX_NESTING, LimitExceeded, "the input is encoded more than {MAX_NESTING} times over");
+        if self.read_binary(bytes)? {
+            return Ok(());
+        }
+        let text = text::decode(bytes).ok_or_else(unrecognised)?;
+        match text.trim_start().as_bytes().first() {
+            Some(b'{' | b'[') => self.read_json(&text, depth),
+            _ if text.contains("-----BEGIN") => self.read_pem(text.as_bytes()),
+            _ => self.read(&text::unwrap(&text)?.ok_or_else(unrecognised)?, depth + 1),
+        }
+    }
+
+    fn read_pem(&mut self, text: &[u8]) -> Result<(), Fault> {
+        pem::decode(text)?.iter().try_for_each(|der| self.read_der(der))
+    }
+
+    fn add_certificate(&mut self, der: &[u8]) -> Result<(), Fault> {
+        insert(&mut self.certificates, der, "certificates", MAX_CERTIFICATES, MAX_CERTIFICATE_BYTES)
+    }
+}
+
+fn add_issue(issues: &mut Vec<Vec<u8>>, bytes: &[u8], what: &str) -> Result<(), Fault> {
+    insert(issues, bytes, what, MAX_ISSUES, MAX_ISSUE_BYTES)
+}
+
+fn insert(set: &mut Vec<Vec<u8>>, bytes: &[u8], what: &str, most: usize, largest: usize) -> Result<(), Fault> {
+    if let Err(place) = set.binary_search_by(|held| held[..].cmp(bytes)) {
+        require!(
+            set.len() < most && bytes.len() <= largest,
+            LimitExceeded,
+            "evidence may have at most {most} {what} of {} KiB each; give only those that it needs",
+            largest >> 10
+        );
+        set.insert(place, bytes.into());
+    }
+    Ok(())
+}
+
+/// Fills a place that evidence has only one of. The same thing twice is harmless.
+fn set_once<T: PartialEq>(place: &mut Option<T>, value: T, what: &str) -> Result<(), Fault> {
+    require!(
+        place.as_ref().is_none_or(|held| *held == value),
+        AmbiguousEvidence,
+        "there are two different {what}; give one VM's evidence at a time"
+    );
+    *place = Some(value);
+    Ok(())
+}
+
+fn unrecognised() -> Fault {
+    Reason::UnrecognisedInput.because(
+        "this is not a report, quote, certificate, CRL, collateral or event log, in binary, hex, base64, PEM or JSON; \
+         check that it is the right file, and was copied whole and not as text",
+    )
+}
+
+pub(crate) fn nothing_to_verify() -> Fault {
+    Reason::IncompleteEvidence.because("there is no SNP report, TDX quote or GPU report among the parts; add one")
+}

@@ -1,0 +1,56 @@
+//! Text as editors and shells save it, and bytes written as text.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::alphabet::{STANDARD, URL_SAFE};
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+
+use crate::bytes::damaged;
+use crate::verdict::Fault;
+
+/// Shorter runs of hex or base64 letters are words, not evidence.
+const SHORTEST_ENCODED: usize = 64;
+
+/// UTF-8, or UTF-16 as Windows tools write it, without a byte-order mark or padding at the end.
+pub(crate) fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let text: Result<String, _> = char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)).collect();
+        text.ok().map(|text| Cow::Owned(trim(&text).into()))
+    };
+    match bytes {
+        [0xFF, 0xFE, ..] | [1..=0x7F, 0, 1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xFE, 0xFF, ..] | [0, 1..=0x7F, 0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => str::from_utf8(bytes).ok().map(|text| Cow::Borrowed(trim(text))),
+    }
+}
+
+fn trim(text: &str) -> &str {
+    text.trim_start_matches('\u{FEFF}').trim_end_matches(['\0', '\u{1A}'])
+}
+
+/// The bytes that `text` spells in hex or base64, or `None` if it is other text.
+pub(super) fn unwrap(text: &str) -> Result<Option<Vec<u8>>, Fault> {
+    let text = text.trim().trim_matches(['"', '\'']);
+    let words = text.split(|letter: char| letter.is_whitespace() || matches!(letter, ':' | ','));
+    let digits: String =
+        words.map(|word| word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word)).collect();
+    if digits.len() < SHORTEST_ENCODED {
+        return Ok(None);
+    }
+    if digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        return hex::decode(digits).map(Some).map_err(|_| damaged("hex text", "it has an odd number of digits"));
+    }
+    Ok(base64(text))
+}
+
+/// Either alphabet, with or without padding and white space.
+pub(super) fn base64(text: &str) -> Option<Vec<u8>> {
+    const LENIENT: GeneralPurposeConfig =
+        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    static ENGINES: [GeneralPurpose; 2] =
+        [GeneralPurpose::new(&STANDARD, LENIENT), GeneralPurpose::new(&URL_SAFE, LENIENT)];
+    let decode = |letters: String| ENGINES.iter().find_map(|engine| engine.decode(&letters).ok());
+    // Whole lines are the usual case, and much faster to join.
+    decode(text.lines().collect()).or_else(|| decode(text.split_whitespace().collect()))
+}
