@@ -1,1 +1,29 @@
 //! Builds, stores and measures guest images.
+//!
+//! A [`Store`] holds [`Image`]s. A [`LaunchPlan`] says how one is started, and is the only input of both a VMM and
+//! the prediction of its measurement. Everything but building and unpacking works on any operating system.
+
+mod archive;
+#[cfg_attr(not(embedded_guest), path = "no_build.rs")]
+mod build;
+mod contents;
+mod digest;
+mod error;
+mod files;
+mod firmware_list;
+mod image;
+mod initrd;
+mod lock;
+mod plan;
+mod store;
+#[cfg(unix)]
+mod unpack;
+
+pub use digest::{FileDigest, ImageDigest, InvalidDigest};
+pub use error::Error;
+pub use firmware_list::{FirmwareList, ListedFirmware};
+pub use image::{Image, Part};
+pub use initrd::Initrd;
+pub use lock::{Archive, Lock, Package};
+pub use plan::{BootFiles, InvalidPciAddress, LaunchPlan, PciAddress, Shape};
+pub use store::{BuildOptions, DEFAULT, Progress, Store};

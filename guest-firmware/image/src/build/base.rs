@@ -1,0 +1,102 @@
+//! The Debian half of an image. It takes most of a build's time and holds nothing of Cloister's, so it is kept.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::debian::{Debian, SUITE};
+use super::verity::{self, Verity};
+use super::{kernel, root};
+use crate::error::{Context, Error, Result};
+use crate::store::Staging;
+use crate::{FileDigest, Lock, Part, Progress, Store, files};
+
+const RECORD: &str = "base.json";
+const MODULES: &str = "modules";
+
+pub struct Base {
+    pub folder: PathBuf,
+    pub verity: Verity,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    verity: Verity,
+    contents: Vec<FileDigest>,
+}
+
+impl Base {
+    pub fn find_or_build(
+        store: &Store,
+        staging: &Staging,
+        debian: &Debian,
+        lock: &Lock,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self> {
+        if lock.suite != SUITE {
+            let suite = lock.suite.escape_debug();
+            return Err(Error::Recipe(format!("they are from {suite}, and this version of Cloister builds {SUITE}")));
+        }
+        let key = FileDigest::of(&[env!("RECIPE_ID").as_bytes(), &files::document(lock)].concat());
+        let folder = store.path("bases").join(key.to_string());
+        // Images share the base's files, so one that was changed through an image must not be used again.
+        if let Ok(Record { verity, contents, .. }) = files::read_document(&folder.join(RECORD), "a record")
+            && hash_contents(&folder).is_ok_and(|found| found == contents)
+        {
+            return Ok(Self { folder, verity });
+        }
+        debian.fetch(lock, progress)?;
+        let staged = staging.folder("base")?;
+        let verity = build(&staged, staging, debian, lock, progress)?;
+        let record = Record { version: files::FORMAT, verity, contents: hash_contents(&staged)? };
+        files::replace(&staged.join(RECORD), &files::document(&record))?;
+        files::publish(&staged, &folder)?;
+        Ok(Self { folder, verity: record.verity })
+    }
+
+    /// The folder of modules and all that is in it, each folder before its contents.
+    pub fn modules(&self) -> Result<Vec<PathBuf>> {
+        let folder = self.folder.join(MODULES);
+        Ok([vec![folder.clone()], root::walk(&folder)?].concat())
+    }
+}
+
+fn build(
+    to: &Path,
+    staging: &Staging,
+    debian: &Debian,
+    lock: &Lock,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Verity> {
+    progress(Progress::step("unpacking the kernel"));
+    let tree = staging.folder("kernel")?;
+    debian.unpack(&lock.kernel, &tree)?;
+    fs::rename(kernel::find_kernel(&tree)?, to.join(Part::Kernel.file_name())).cannot("write to", to)?;
+    kernel::extract_modules(&tree, &to.join(MODULES))?;
+
+    let tree = staging.folder("tree")?;
+    for (done, package) in lock.packages.iter().enumerate() {
+        progress(Progress { step: "unpacking packages", done, total: lock.packages.len() });
+        debian.unpack(package, &tree)?;
+    }
+    root::configure(&tree)?;
+    progress(Progress::step("compiling Python's library"));
+    root::compile_python(&tree)?;
+
+    progress(Progress::step("packing the root"));
+    root::pack(&tree, &mut Part::Root.create_in(to)?)?;
+    let path = to.join(Part::Root.file_name());
+    let file = File::options().read(true).write(true).open(&path);
+    file.and_then(|mut file| verity::append_tree(&mut file)).cannot("write", &path)
+}
+
+fn hash_contents(folder: &Path) -> Result<Vec<FileDigest>> {
+    let paths = root::walk(folder)?;
+    paths
+        .iter()
+        .filter(|path| path.is_file() && files::name(path) != RECORD)
+        .map(|path| FileDigest::of_file(path))
+        .collect()
+}

@@ -1,0 +1,226 @@
+//! Chooses, fetches and unpacks Debian's packages. apt checks the archive's signatures; no package's scripts run.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::tool;
+use crate::error::{Context, Error, Result};
+use crate::store::Staging;
+use crate::{Archive, BuildOptions, FileDigest, Lock, Package, Progress, files};
+
+/// Debian 13: the stable release whose own kernel, the long-term 6.12, runs as an SNP or TDX guest.
+pub const SUITE: &str = "trixie";
+const KERNEL: &str = "linux-image-cloud-amd64";
+const WANTED: &[&str] = &[
+    "base-files",
+    "bash",
+    "ca-certificates",
+    "coreutils",
+    "curl",
+    "dash",
+    "diffutils",
+    "findutils",
+    "grep",
+    "gzip",
+    "libc-bin",
+    "mawk",
+    "ncurses-base",
+    "netbase",
+    "procps",
+    "python3",
+    "sed",
+    "tar",
+];
+/// Others depend on these only to be installed, which never happens here.
+const INSTALLERS: &[&str] = &["debconf", "dpkg", "init-system-helpers"];
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+pub struct Debian<'a> {
+    options: &'a BuildOptions,
+    staging: &'a Staging,
+    /// Where packages are kept, each under its hash.
+    packages: PathBuf,
+}
+
+struct Mirrors {
+    main: String,
+    security: String,
+}
+
+impl<'a> Debian<'a> {
+    pub fn new(options: &'a BuildOptions, staging: &'a Staging, packages: PathBuf) -> Self {
+        Self { options, staging, packages }
+    }
+
+    /// Locks the newest version of everything that the image needs.
+    pub fn resolve(&self) -> Result<Lock> {
+        let settings = self.configure_apt(&self.mirrors()?)?;
+        let apt = |program: &str, arguments: &[&str]| {
+            let output = tool::run(Command::new(program).arg("-c").arg(&settings).args(arguments), "apt");
+            output.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).map_err(blame_mirror)
+        };
+        let locate = |verb, names: &[&str]| -> Result<Vec<Package>> {
+            let listing = apt("apt-get", &[&["-qq", "--print-uris", verb], names].concat())?;
+            listing.lines().map(|line| listed_package(line).ok_or_else(|| unexpected(line))).collect()
+        };
+
+        apt("apt-get", &["-qq", "update"])?;
+        let mut packages = locate("install", WANTED)?;
+        packages.retain(|package| !INSTALLERS.contains(&package.name.as_str()));
+        packages.sort_by(|a, b| a.name.cmp(&b.name));
+        // The kernel is taken alone: it depends on tools that make an initrd, and we make our own.
+        let depends = apt("apt-cache", &["depends", KERNEL])?;
+        let release = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+        let kernel = locate("download", &[release.ok_or_else(|| unexpected(&depends))?])?.pop();
+        Ok(Lock {
+            version: files::FORMAT,
+            suite: SUITE.into(),
+            kernel: kernel.ok_or_else(|| unexpected(""))?,
+            packages,
+        })
+    }
+
+    /// Downloads those of a lock's packages that are not kept already.
+    pub fn fetch(&self, lock: &Lock, progress: &mut dyn FnMut(Progress)) -> Result<()> {
+        let intact =
+            |path: &Path, package: &Package| FileDigest::of_file(path).is_ok_and(|hash| hash == package.sha256);
+        let missing: Vec<_> = lock.all().filter(|package| !intact(&self.kept(package), package)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let mirrors = self.mirrors()?;
+        let downloads = self.staging.folder("downloads")?;
+        files::create_folder(&self.packages)?;
+        for (done, package) in missing.iter().enumerate() {
+            progress(Progress { step: "downloading packages", done, total: missing.len() });
+            let file = downloads.join(package.sha256.to_string());
+            let mut download = Command::new("/usr/lib/apt/apt-helper");
+            download.args(["-o", "Acquire::Retries=3", "download-file", &mirrors.url(package)]).arg(&file);
+            tool::run(download.arg(format!("SHA256:{}", package.sha256)), "apt").map_err(blame_mirror)?;
+            if !intact(&file, package) {
+                return Err(Error::Mirror(format!("{} does not have the hash in the lock file", package.path)));
+            }
+            // From a mirror on this machine, apt makes a link where we need a copy.
+            files::replace(&self.kept(package), &fs::read(&file).cannot("read", &file)?)?;
+        }
+        Ok(())
+    }
+
+    pub fn unpack(&self, package: &Package, to: &Path) -> Result<()> {
+        let mut extract = Command::new("dpkg-deb");
+        tool::run(extract.env_remove("TAR_OPTIONS").arg("--extract").arg(self.kept(package)).arg(to), "dpkg").map(drop)
+    }
+
+    fn kept(&self, package: &Package) -> PathBuf {
+        self.packages.join(format!("{}.deb", package.sha256))
+    }
+
+    fn mirrors(&self) -> Result<Mirrors> {
+        let main = checked_url(&self.options.mirror.clone().map_or_else(|| self.default_mirror(), Ok)?)?;
+        let security = self.options.security_mirror.as_deref().map_or(Ok(format!("{main}-security")), checked_url)?;
+        Ok(Mirrors { main, security })
+    }
+
+    /// The mirror that Debian's bootstrap tool would use, read from a tree that it sets up and leaves empty.
+    fn default_mirror(&self) -> Result<String> {
+        let tree = self.staging.folder("bootstrap")?;
+        let sources = tree.join("etc/apt/sources.list");
+        if !sources.exists() {
+            let mut bootstrap = Command::new("mmdebstrap");
+            bootstrap.args(["--mode=chrootless", "--variant=extract", "--format=directory"]);
+            tool::run(bootstrap.args(["--skip=update,cleanup,check/chrootless", SUITE]).arg(&tree), "mmdebstrap")?;
+        }
+        let sources = fs::read_to_string(&sources).cannot("read", &sources)?;
+        sources.split_whitespace().find(|word| word.contains("://")).map(Into::into).ok_or_else(|| unexpected(&sources))
+    }
+
+    /// Gives apt an empty system of its own. The machine's proxy settings still apply; its sources and hooks do not.
+    fn configure_apt(&self, Mirrors { main, security }: &Mirrors) -> Result<PathBuf> {
+        let keyring = self.options.keyring.as_deref().unwrap_or(Path::new(KEYRING));
+        if self.options.keyring.is_none() && !keyring.exists() {
+            return Err(Error::Missing { program: "Debian's archive keys".into(), package: "debian-archive-keyring" });
+        }
+        let state = self.staging.folder("apt")?;
+        for folder in ["lists/partial", "archives/partial", "none"] {
+            files::create_folder(&state.join(folder))?;
+        }
+        // apt tells the two forms of keyring apart by the file's extension.
+        let keys = state
+            .join("keys")
+            .with_extension(keyring.extension().filter(|&form| form == "asc").unwrap_or("gpg".as_ref()));
+        fs::copy(keyring, &keys).cannot("read", keyring)?;
+
+        let (folder, keys) = (state.display(), keys.display().to_string().replace('%', "%25").replace(' ', "%20"));
+        let sources = [(main, ""), (main, "-updates"), (security, "-security")]
+            .map(|(url, pocket)| format!("deb [signed-by={keys} target=Packages] {url} {SUITE}{pocket} main\n"));
+        let settings = format!(
+            r#"#clear APT; #clear DPkg;
+            Dir::State "{folder}"; Dir::State::Lists "{folder}/lists"; Dir::State::status "{folder}/status";
+            Dir::Cache "{folder}"; Dir::Cache::Archives "{folder}/archives";
+            Dir::Cache::pkgcache "pkgcache.bin"; Dir::Cache::srcpkgcache "";
+            Dir::Etc::SourceList "{folder}/sources.list"; Dir::Etc::SourceParts "{folder}/none";
+            Dir::Etc::Preferences "{folder}/status"; Dir::Etc::PreferencesParts "{folder}/none";
+            APT::Architecture "amd64"; APT::Architectures {{ "amd64"; }};
+            APT::Install-Recommends "false"; APT::Update::Error-Mode "any";
+            Acquire::AllowInsecureRepositories "false"; Acquire::ForceHash "SHA256"; Acquire::Retries "3";
+            "#
+        );
+        for (name, contents) in [("status", ""), ("sources.list", &sources.concat()), ("apt.conf", &settings)] {
+            fs::write(state.join(name), contents).cannot("write to", &state)?;
+        }
+        Ok(state.join("apt.conf"))
+    }
+}
+
+impl Mirrors {
+    fn url(&self, package: &Package) -> String {
+        let mirror = match package.archive {
+            Archive::Main => &self.main,
+            Archive::Security => &self.security,
+        };
+        format!("{mirror}/{}", package.path.replace('+', "%2b"))
+    }
+}
+
+/// Reads a line of `apt-get --print-uris`: `'URL' NAME_VERSION_ARCHITECTURE.deb SIZE SHA256:HASH`.
+fn listed_package(line: &str) -> Option<Package> {
+    let unescape = |text: &str| text.replace("%2b", "+").replace("%7e", "~").replace("%3a", ":");
+    let [url, file, _, hash] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    let [name, version, architecture] = file.strip_suffix(".deb")?.split('_').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let path = unescape(&url.trim_matches('\'')[url.rfind("/pool/")?..]);
+    Some(Package {
+        name: unescape(name),
+        version: unescape(version),
+        architecture: architecture.into(),
+        archive: if path.starts_with("pool/updates/") { Archive::Security } else { Archive::Main },
+        path,
+        sha256: hash.strip_prefix("SHA256:")?.parse().ok()?,
+    })
+}
+
+/// A URL that stays one word in apt's list of sources.
+fn checked_url(url: &str) -> Result<String> {
+    let url = url.trim().trim_end_matches('/');
+    let known = ["http://", "https://", "file:/"].iter().any(|scheme| url.starts_with(scheme));
+    match known && url.bytes().all(|byte| byte.is_ascii_graphic() && !b"#\"".contains(&byte)) {
+        true => Ok(url.into()),
+        false => Err(Error::Mirror(format!("{url:?} is not an http, https or file URL"))),
+    }
+}
+
+fn blame_mirror(error: Error) -> Error {
+    match error {
+        Error::Tool { output, .. } if output.contains("NO_PUBKEY") || output.contains("Missing key") => Error::Mirror(
+            format!("{output}\nThe keyring lacks Debian 13's keys: upgrade debian-archive-keyring, or give --keyring."),
+        ),
+        Error::Tool { output, .. } => Error::Mirror(output),
+        other => other,
+    }
+}
+
+fn unexpected(output: &str) -> Error {
+    Error::Mirror(format!("unexpected answer from Debian's tools: {output:?}"))
+}

@@ -1,0 +1,136 @@
+//! Turns unpacked packages into the root file system.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use backhand::compression::{CompressionOptions, Compressor, Lz4};
+use backhand::{FilesystemCompressor, FilesystemWriter, NodeHeader};
+
+use super::tool;
+use crate::error::{Context, Error, Result};
+use crate::files;
+
+const UNUSED: &[&str] = &[
+    "boot",
+    "etc/cron.daily",
+    "etc/update-motd.d",
+    "usr/lib/systemd",
+    "usr/lib/x86_64-linux-gnu/gconv",
+    "usr/share/bash-completion",
+    "usr/share/info",
+    "usr/share/lintian",
+    "usr/share/locale",
+    "usr/share/man",
+    "usr/share/zsh",
+];
+const MOUNT_POINTS: &[&str] = &["dev", "input", "output", "proc", "run", "sys", "tmp", "work"];
+/// What the packages' installation scripts would have written.
+const SETTINGS: &[(&str, &str)] = &[
+    ("etc/group", "root:x:0:\nagent:x:1000:\nnogroup:x:65534:\n"),
+    ("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n"),
+    ("etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\nservices: files\nprotocols: files\n"),
+    (
+        "etc/passwd",
+        "root:x:0:0::/root:/bin/bash\nagent:x:1000:1000::/work:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
+    ),
+];
+const LINKS: &[(&str, &str)] =
+    &[("usr/bin/awk", "mawk"), ("usr/bin/python", "python3"), ("usr/bin/which", "which.debianutils")];
+/// A read costs the guest one block to check and expand, and most reads are small.
+const BLOCK_SIZE: u32 = 32 << 10;
+
+pub fn configure(tree: &Path) -> Result<()> {
+    for folder in UNUSED.iter().chain(MOUNT_POINTS) {
+        remove(&tree.join(folder))?;
+    }
+    for path in walk(&tree.join("usr/share/doc"))? {
+        if path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) && files::name(&path) != "copyright" {
+            remove(&path)?;
+        }
+    }
+    for folder in MOUNT_POINTS.iter().chain(&["etc/ssl/certs"]) {
+        files::create_folder(&tree.join(folder))?;
+    }
+    for (name, contents) in SETTINGS {
+        files::replace(&tree.join(name), contents.as_bytes())?;
+    }
+    for (name, target) in LINKS {
+        symlink(target, tree.join(name)).cannot("create", &tree.join(name))?;
+    }
+    let mut bundle = Vec::new();
+    for certificate in files::entries(&tree.join("usr/share/ca-certificates/mozilla"))? {
+        bundle.extend(fs::read(&certificate).cannot("read", &certificate)?.trim_ascii_end());
+        bundle.push(b'\n');
+    }
+    files::replace(&tree.join("etc/ssl/certs/ca-certificates.crt"), &bundle)
+}
+
+/// Compiles Python's library with the image's own interpreter, which its own loader can run from any folder.
+/// The bytecode is never compared with its source: the root cannot change, and its files have no times.
+pub fn compile_python(tree: &Path) -> Result<()> {
+    let interpreter =
+        fs::read_link(tree.join("usr/bin/python3")).map_err(|_| Error::Recipe("python3 is missing".into()))?;
+    let library = Path::new("usr/lib").join(files::name(&interpreter));
+    // This link leads to /etc, which during the build is this machine's.
+    remove(&tree.join(&library).join("sitecustomize.py"))?;
+    let mut python = Command::new(tree.join("usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"));
+    python.current_dir(tree).env_clear().envs([("PYTHONHOME", "usr"), ("PYTHONHASHSEED", "0")]);
+    python.args(["--inhibit-cache", "--library-path", "usr/lib/x86_64-linux-gnu", "usr/bin/python3", "-BSP"]);
+    python.args(["-m", "compileall", "-q", "--invalidation-mode", "unchecked-hash", "-p", "/"]).arg(library);
+    tool::run(&mut python, "libc6").map(drop)
+}
+
+/// Writes SquashFS with LZ4, which an emulated CPU expands quickly. Owners, times and modes come from here, not from
+/// the tree, so no file is setuid and nothing depends on who built it, or when.
+pub fn pack(tree: &Path, to: &mut File) -> Result<()> {
+    let header = |mode| NodeHeader::new(mode, 0, 0, 0);
+    let paths = walk(tree)?;
+    let mut pack = || -> io::Result<()> {
+        let mut filesystem = FilesystemWriter::default();
+        let options = CompressionOptions::Lz4(Lz4 { version: 1, flags: 0 });
+        filesystem.set_compressor(FilesystemCompressor::new(Compressor::Lz4, Some(options))?);
+        filesystem.set_block_size(BLOCK_SIZE);
+        filesystem.set_no_duplicate_files(false);
+        filesystem.set_root_mode(0o755);
+        for path in &paths {
+            let inside = path.strip_prefix(tree).map_err(io::Error::other)?;
+            let metadata = path.symlink_metadata()?;
+            if metadata.is_symlink() {
+                filesystem.push_symlink(path.read_link()?, inside, header(0o777))?;
+            } else if metadata.is_dir() {
+                filesystem.push_dir(inside, header(0o755))?;
+            } else {
+                let mode = if metadata.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+                filesystem.push_file_from_path(path, inside, header(mode))?;
+            }
+        }
+        filesystem.write(&mut *to)?;
+        Ok(())
+    };
+    pack().cannot("pack", tree)
+}
+
+/// Everything under a folder in a fixed order, each folder before its contents. Links are not followed.
+pub fn walk(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for path in files::entries(folder)? {
+        let contents = if is_folder(&path) { walk(&path)? } else { Vec::new() };
+        paths.push(path);
+        paths.extend(contents);
+    }
+    Ok(paths)
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+}
+
+fn remove(path: &Path) -> Result<()> {
+    match if is_folder(path) { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.cannot("remove", path),
+    }
+}
