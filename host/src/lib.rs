@@ -1,1 +1,4 @@
 //! The untrusted side: starts sandboxes and relays their ciphertext.
+
+pub mod doctor;
+pub mod qemu;

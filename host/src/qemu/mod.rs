@@ -1,0 +1,136 @@
+//! The `qemu` backend: a q35 machine with one read-only disk, one virtio-serial port, and no network.
+
+mod arguments;
+mod gpu;
+mod platform;
+mod vm;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{fmt, io};
+
+use cloister_attestation::Tee;
+use cloister_image::{BootFiles, LaunchPlan, PciAddress};
+use tokio::net::UnixStream;
+
+pub use self::platform::{Platform, Unmet};
+pub use self::vm::{Exit, Vm};
+
+const PROGRAM: &str = "qemu-system-x86_64";
+const INSTALL: &str = "`sudo apt-get install qemu-system-x86`";
+
+#[derive(Clone, Debug)]
+pub struct Qemu {
+    program: PathBuf,
+    version: Version,
+    platform: Platform,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Under the plan's TEE. Nothing here ever turns this into the other.
+    Confidential,
+    /// An ordinary VM, whose evidence the simulator makes.
+    Simulated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(u32, u32);
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum QemuError {
+    #[error("QEMU is not installed (no {}); install it with {INSTALL}", .0.display())]
+    Missing(PathBuf),
+    #[error("{} does not answer as QEMU does ({answer}); install QEMU with {INSTALL}", program.display())]
+    NotQemu { program: PathBuf, answer: String },
+    #[error(
+        "{purpose} needs QEMU {needed} or later, and this is {found}; install a newer one with {INSTALL}, from \
+         backports if need be, or name one in CLOISTER_QEMU"
+    )]
+    TooOld { purpose: &'static str, needed: Version, found: Version },
+    #[error("this machine cannot start {tee} guests: {unmet}. To try Cloister without that protection, use --simulate")]
+    NoTee { tee: Tee, unmet: Unmet },
+    #[error("cannot pass GPU {address} through: {unmet}")]
+    Gpu { address: PciAddress, unmet: Unmet },
+    #[error(transparent)]
+    Image(#[from] cloister_image::Error),
+    #[error("cannot start QEMU: {0}")]
+    Start(io::Error),
+}
+
+impl Qemu {
+    /// The QEMU that `CLOISTER_QEMU` names, or else the one on the `PATH`.
+    pub fn find() -> Result<Self, QemuError> {
+        let named = std::env::var_os("CLOISTER_QEMU").filter(|name| !name.is_empty());
+        Self::at(Path::new(&named.unwrap_or(PROGRAM.into())), Platform::this_machine())
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// Whether this QEMU on this machine could start a confidential guest.
+    pub fn supports(&self, tee: Tee) -> Result<(), QemuError> {
+        self.platform.check_tee(tee).map_err(|unmet| QemuError::NoTee { tee, unmet })?;
+        self.new_enough_for(tee)
+    }
+
+    /// Starts a VM and gives the host's end of its link. Must be called inside a Tokio runtime.
+    pub fn launch(&self, plan: &LaunchPlan, mode: Mode) -> Result<(Vm, UnixStream), QemuError> {
+        Vm::start(self.command(plan, &plan.boot_files()?, mode)?)
+    }
+
+    /// The command of [`Qemu::launch`] with boot files of the caller's choice, for baselines and tests of firmware.
+    /// Its standard input is the link and must be a socket; its standard output is the serial port.
+    pub fn command(&self, plan: &LaunchPlan, boot: &BootFiles, mode: Mode) -> Result<Command, QemuError> {
+        if mode == Mode::Confidential {
+            self.supports(plan.tee)?;
+        }
+        for &address in &plan.gpus {
+            self.require(Version(9, 0), "passing a GPU through")?;
+            gpu::check(&self.platform, address, &plan.gpus).map_err(|unmet| QemuError::Gpu { address, unmet })?;
+        }
+        let mut command = Command::new(&self.program);
+        command.args(arguments::all(plan, boot, mode, self)?);
+        Ok(command)
+    }
+
+    pub(crate) fn new_enough_for(&self, tee: Tee) -> Result<(), QemuError> {
+        match tee {
+            Tee::Snp => self.require(Version(9, 1), "SEV-SNP"),
+            // 10.1 starts TDX guests, but changes the kernel's header first, so that no prediction holds.
+            Tee::Tdx => self.require(Version(10, 2), "TDX"),
+        }
+    }
+
+    pub(crate) fn at(program: &Path, platform: Platform) -> Result<Self, QemuError> {
+        let not_qemu = |answer| QemuError::NotQemu { program: program.into(), answer };
+        let answer = match Command::new(program).args(["-accel", "tcg", "-version"]).stdin(Stdio::null()).output() {
+            Ok(output) => String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(QemuError::Missing(program.into())),
+            Err(error) => return Err(not_qemu(error.to_string())),
+        };
+        let first_line = answer.lines().next().unwrap_or("no output");
+        let version = Version::parse(first_line).ok_or_else(|| not_qemu(first_line.into()))?;
+        let qemu = Self { program: program.into(), version, platform };
+        qemu.require(Version(7, 2), "Cloister").map(|()| qemu)
+    }
+
+    fn require(&self, needed: Version, purpose: &'static str) -> Result<(), QemuError> {
+        if self.version >= needed { Ok(()) } else { Err(QemuError::TooOld { purpose, needed, found: self.version }) }
+    }
+}
+
+impl Version {
+    fn parse(banner: &str) -> Option<Self> {
+        let mut numbers = banner.strip_prefix("QEMU emulator version ")?.split(['.', ' ']).map(str::parse);
+        Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
