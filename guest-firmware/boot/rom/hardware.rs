@@ -9,6 +9,7 @@ use cloister_boot::{Cpu, PageSize, Pvalidate, Ram, Registers, Width, layout};
 
 const GHCB_MSR: u32 = 0xc001_0130;
 const SEV_STATUS_MSR: u32 = 0xc001_0131;
+const RTMR_EXTEND: u64 = 2;
 
 pub struct Memory(());
 
@@ -118,6 +119,16 @@ impl Cpu for Processor {
             );
         }
         r
+    }
+
+    fn extend_rtmr(&mut self, register: u64, digest: [u8; 48]) -> u64 {
+        #[repr(C, align(64))]
+        struct Aligned([u8; 48]);
+
+        // The stack is private and identity-mapped, so this address is the guest-physical one.
+        let digest = Aligned(digest);
+        let rcx = digest.0.as_ptr().expose_provenance() as u64;
+        self.tdcall(Registers { rax: RTMR_EXTEND, rcx, rdx: register, ..Registers::default() }).rax
     }
 }
 

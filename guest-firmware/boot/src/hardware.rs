@@ -27,6 +27,8 @@ pub trait Cpu {
     fn touch(&mut self, address: u64);
 
     fn tdcall(&mut self, registers: Registers) -> Registers;
+    /// TDG.MR.RTMR.EXTEND, the one leaf that reads memory. Returns its status.
+    fn extend_rtmr(&mut self, register: u64, digest: [u8; 48]) -> u64;
 }
 
 /// In bytes.

@@ -25,8 +25,6 @@ pub const MAILBOX: u64 = 0x10_c000;
 pub const ACPI: u64 = 0x10_d000;
 pub const BOOT_PARAMS: u64 = 0x10_e000;
 pub const SETUP_DATA: u64 = 0x10_f000;
-/// Where a digest waits for the TDX module to read it.
-pub const DIGEST: u64 = 0x10_f800;
 pub const CMDLINE: u64 = 0x11_0000;
 pub const STACK: Range<u64> = 0x11_1000..0x12_0000;
 

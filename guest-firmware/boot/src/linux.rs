@@ -37,7 +37,7 @@ impl Header {
         let setup = file.first_chunk().map_or(0, setup_length);
         let supported = file.len() as u64 > setup + ENTRY_64
             && header.0[0x202..].starts_with(b"HdrS")
-            && header.number(0x206, 2) >= 0x20d
+            && header.number(0x206, 2) >= 0x20e
             && header.end() <= HEADER_LIMIT
             && header.0[0x234] != 0 // relocatable_kernel
             && header.0[0x236] & 1 != 0 // XLF_KERNEL_64

@@ -40,7 +40,7 @@ impl fmt::Display for Refusal {
             Self::Changed(Part::Initrd) => "the initrd does not match its measured hash",
             Self::Changed(Part::Cmdline) => "the command line does not match its measured hash",
             Self::NoKernel => "the host offers no kernel",
-            Self::UnsupportedKernel => "the kernel is not a relocatable 64-bit bzImage of Linux 5.0 or later",
+            Self::UnsupportedKernel => "the kernel is not a relocatable 64-bit bzImage with boot protocol 2.14",
             Self::CmdlineTooLong => "the command line is longer than the kernel takes",
             Self::TooLittleMemory => "the kernel and initrd do not fit; give the VM more memory",
             Self::NoMemoryMap => "the host offers no readable memory map",

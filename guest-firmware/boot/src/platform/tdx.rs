@@ -5,7 +5,7 @@ use core::ops::Range;
 use sha2::{Digest, Sha384};
 
 use super::{pages, small_pages};
-use crate::layout::{DIGEST, WINDOW};
+use crate::layout::WINDOW;
 use crate::{Cpu, PageSize, Part, Platform, Ram, Refusal, Registers, Width};
 
 /// The version of what goes into which RTMR. The ROM carries it, so that a prediction follows the same rules.
@@ -14,7 +14,6 @@ pub const RTMR_RULES: u32 = 1;
 // TDCALL leaves.
 const VMCALL: u64 = 0;
 const VP_INFO: u64 = 1;
-const RTMR_EXTEND: u64 = 2;
 const PAGE_ACCEPT: u64 = 6;
 
 // The upper half of a TDCALL's status.
@@ -36,9 +35,9 @@ impl<C: Cpu> Tdx<C> {
         Self(cpu)
     }
 
-    fn call(&mut self, rax: u64, rcx: u64, rdx: u64) -> Registers {
+    fn call(&mut self, rax: u64, rcx: u64) -> Registers {
         loop {
-            let reply = self.0.tdcall(Registers { rax, rcx, rdx, ..Registers::default() });
+            let reply = self.0.tdcall(Registers { rax, rcx, ..Registers::default() });
             if reply.rax >> 32 != OPERAND_BUSY {
                 return reply;
             }
@@ -46,7 +45,7 @@ impl<C: Cpu> Tdx<C> {
     }
 
     fn info(&mut self) -> Result<Registers, Refusal> {
-        Some(self.call(VP_INFO, 0, 0)).filter(|info| info.rax == 0).ok_or(Refusal::UnsupportedTee)
+        Some(self.call(VP_INFO, 0)).filter(|info| info.rax == 0).ok_or(Refusal::UnsupportedTee)
     }
 
     /// Returns the host's status and its one result.
@@ -65,7 +64,7 @@ impl<C: Cpu> Tdx<C> {
 
     /// A page that is accepted already was filled by the host, so that warning is a refusal too.
     fn accept(&mut self, address: u64, size: PageSize) -> Result<(), Refusal> {
-        match self.call(PAGE_ACCEPT, address | size as u64, 0).rax {
+        match self.call(PAGE_ACCEPT, address | size as u64).rax {
             0 => Ok(()),
             status if status >> 32 == PAGE_SIZE_MISMATCH && size == PageSize::Large => {
                 small_pages(address, size).try_for_each(|page| self.accept(page, PageSize::Small))
@@ -74,9 +73,8 @@ impl<C: Cpu> Tdx<C> {
         }
     }
 
-    fn extend(&mut self, ram: &mut impl Ram, register: u64, digest: [u8; 48]) -> Result<(), Refusal> {
-        ram.bytes(DIGEST..DIGEST + 48).copy_from_slice(&digest);
-        if self.call(RTMR_EXTEND, DIGEST, register).rax == 0 { Ok(()) } else { Err(Refusal::Rtmr) }
+    fn extend(&mut self, register: u64, event: &[u8]) -> Result<(), Refusal> {
+        if self.0.extend_rtmr(register, Sha384::digest(event).0) == 0 { Ok(()) } else { Err(Refusal::Rtmr) }
     }
 }
 
@@ -125,12 +123,11 @@ impl<C: Cpu> Platform for Tdx<C> {
         Ok(self.info()?.r8 as u32)
     }
 
-    fn begin(&mut self, ram: &mut impl Ram, cpus: u32) -> Result<(), Refusal> {
-        self.extend(ram, 0, Sha384::digest(cpus.to_le_bytes()).0)
+    fn begin(&mut self, _: &mut impl Ram, cpus: u32) -> Result<(), Refusal> {
+        self.extend(0, &cpus.to_le_bytes())
     }
 
     fn vouch(&mut self, ram: &mut impl Ram, part: Part, range: Range<u64>) -> Result<(), Refusal> {
-        let digest = Sha384::digest(ram.bytes(range)).0;
-        self.extend(ram, if part == Part::Kernel { 1 } else { 2 }, digest)
+        self.extend(if part == Part::Kernel { 1 } else { 2 }, ram.bytes(range))
     }
 }
