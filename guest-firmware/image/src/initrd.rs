@@ -11,14 +11,12 @@ const CHARACTER_DEVICE: usize = 0o020_666;
 const NULL_DEVICE: [usize; 2] = [1, 3];
 
 impl Initrd {
-    /// An initrd whose only program is `init`, started with standard streams that lead nowhere.
+    /// An initrd whose only program is `init`.
     pub fn new(init: &[u8]) -> Self {
         let mut initrd = Self { bytes: Vec::new(), entries: 0 };
         initrd.folder("dev");
-        // The kernel opens /dev/console as init's standard streams.
-        for name in ["dev/console", "dev/null"] {
-            initrd.entry(name, CHARACTER_DEVICE, NULL_DEVICE, &[]);
-        }
+        // With no console, init starts with no standard streams, and Rust's runtime opens this in their place.
+        initrd.entry("dev/null", CHARACTER_DEVICE, NULL_DEVICE, &[]);
         initrd.entry("init", PROGRAM, [0, 0], init);
         initrd
     }

@@ -16,6 +16,8 @@ mod initrd;
 mod lock;
 mod plan;
 mod store;
+#[cfg(test)]
+mod tests;
 #[cfg(unix)]
 mod unpack;
 

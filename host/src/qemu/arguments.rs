@@ -5,10 +5,10 @@ use std::io;
 use std::path::Path;
 
 use cloister_attestation::Tee;
-use cloister_image::{BootFiles, LaunchPlan, Shape};
+use cloister_image::{BootFiles, PciAddress, Shape};
 use serde_json::json;
 
-use super::{Mode, Platform, Qemu, QemuError, Version};
+use super::{Platform, Qemu, QemuError, Version};
 
 const MACHINE: &str = "q35,hpet=off,i8042=off,sata=off,smbus=off,smm=off,usb=off,vmport=off";
 const SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
@@ -23,22 +23,32 @@ const SNP_POLICY: u32 = 0x3_0000;
 /// The vsock port on which Intel's quote generation service listens unless told otherwise.
 const QUOTE_PORT: &str = "4050";
 
-#[derive(Default)]
+/// All that the command line is made from.
+#[derive(Clone, Copy)]
+pub struct Machine<'a> {
+    pub shape: Shape,
+    /// None for a plain VM.
+    pub tee: Option<Tee>,
+    pub boot: &'a BootFiles,
+    pub root: &'a Path,
+    pub gpus: &'a [PciAddress],
+}
+
 struct Arguments(Vec<OsString>);
 
-pub fn all(plan: &LaunchPlan, boot: &BootFiles, mode: Mode, qemu: &Qemu) -> Result<Vec<OsString>, QemuError> {
-    let Shape { vcpus, memory_mib } = plan.shape;
+pub fn all(Machine { shape, tee, boot, root, gpus }: Machine, qemu: &Qemu) -> Result<Vec<OsString>, QemuError> {
     let mut arguments = Arguments(["-nodefaults", "-no-user-config", "-no-reboot"].map(Into::into).into());
     arguments.add("-display", "none").add("-sandbox", SANDBOX);
-    arguments.add("-smp", vcpus.to_string()).add("-m", format!("{memory_mib}M"));
-    match (mode, plan.tee) {
-        (Mode::Simulated, _) => arguments.plain(boot, qemu)?,
-        (Mode::Confidential, Tee::Snp) => arguments.snp(memory_mib),
-        (Mode::Confidential, Tee::Tdx) => arguments.tdx(&qemu.platform),
+    arguments.add("-smp", shape.vcpus.to_string()).add("-m", format!("{}M", shape.memory_mib));
+    match tee {
+        None => arguments.plain(boot, qemu)?,
+        Some(Tee::Snp) => arguments.snp(shape.memory_mib),
+        Some(Tee::Tdx) => arguments.tdx(&qemu.platform),
     }
     arguments.add("-bios", &boot.firmware).add("-kernel", &boot.kernel).add("-initrd", &boot.initrd);
     arguments.add("-append", &boot.command_line).add("-serial", "file:/dev/stdout");
-    arguments.devices(plan)?;
+    arguments.devices(text(root)?);
+    arguments.gpus(gpus);
     Ok(arguments.0)
 }
 
@@ -51,7 +61,11 @@ impl Arguments {
     fn plain(&mut self, boot: &BootFiles, qemu: &Qemu) -> Result<(), QemuError> {
         match qemu.platform.check_kvm() {
             Ok(()) => self.add("-accel", "kvm").add("-cpu", "host"),
-            Err(_) => self.add("-accel", "tcg").add("-cpu", EMULATED_CPU),
+            Err(_) => {
+                // Hashing the root's blocks is much of an emulated program's start.
+                let sha = if qemu.version >= Version(8, 2) { ",+sha-ni" } else { "" };
+                self.add("-accel", "tcg").add("-cpu", format!("{EMULATED_CPU}{sha}"))
+            }
         };
         self.add("-machine", MACHINE);
         // Older versions offer a plain guest only a kernel with a changed header, which the firmware would refuse.
@@ -95,9 +109,7 @@ impl Arguments {
         );
     }
 
-    fn devices(&mut self, plan: &LaunchPlan) -> Result<(), QemuError> {
-        let root = plan.image.root();
-        let root = text(&root)?;
+    fn devices(&mut self, root: &str) {
         // As JSON, because a comma in a path would otherwise start another option.
         let disk =
             json!({"driver": "file", "node-name": "root", "filename": root, "read-only": true, "locking": "off"});
@@ -105,18 +117,20 @@ impl Arguments {
         self.add("-device", format!("virtio-blk-pci,drive=root,num-queues=1,{VIRTIO}"));
         self.add("-device", format!("virtio-serial-pci,max_ports=2,{VIRTIO}"));
         self.add("-chardev", "socket,id=link,fd=0").add("-device", "virtserialport,chardev=link,nr=1");
-        if !plan.gpus.is_empty() {
+    }
+
+    fn gpus(&mut self, gpus: &[PciAddress]) {
+        if !gpus.is_empty() {
             // An H100's largest BAR is 128 GiB, and OVMF's window is smaller unless it is told otherwise.
-            let window_gib = 256 * plan.gpus.len();
+            let window_gib = 256 * gpus.len();
             self.add("-object", "iommufd,id=iommu")
                 .add("-global", format!("q35-pcihost.pci-hole64-size={window_gib}G"));
             self.add("-fw_cfg", format!("name=opt/ovmf/X-PciMmio64Mb,string={}", window_gib << 10));
         }
-        for (index, gpu) in plan.gpus.iter().enumerate() {
+        for (index, gpu) in gpus.iter().enumerate() {
             self.add("-device", format!("pcie-root-port,id=gpu{index},bus=pcie.0,chassis={}", index + 1));
             self.add("-device", format!("vfio-pci,host={gpu},bus=gpu{index},iommufd=iommu,rombar=0"));
         }
-        Ok(())
     }
 }
 

@@ -3,6 +3,8 @@
 mod arguments;
 mod gpu;
 mod platform;
+#[cfg(test)]
+mod tests;
 mod vm;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use cloister_attestation::Tee;
 use cloister_image::{BootFiles, LaunchPlan, PciAddress};
 use tokio::net::UnixStream;
 
+use self::arguments::Machine;
 pub use self::platform::{Platform, Unmet};
 pub use self::vm::{Exit, Vm};
 
@@ -84,16 +87,8 @@ impl Qemu {
     /// The command of [`Qemu::launch`] with boot files of the caller's choice, for baselines and tests of firmware.
     /// Its standard input is the link and must be a socket; its standard output is the serial port.
     pub fn command(&self, plan: &LaunchPlan, boot: &BootFiles, mode: Mode) -> Result<Command, QemuError> {
-        if mode == Mode::Confidential {
-            self.supports(plan.tee)?;
-        }
-        for &address in &plan.gpus {
-            self.require(Version(9, 0), "passing a GPU through")?;
-            gpu::check(&self.platform, address, &plan.gpus).map_err(|unmet| QemuError::Gpu { address, unmet })?;
-        }
-        let mut command = Command::new(&self.program);
-        command.args(arguments::all(plan, boot, mode, self)?);
-        Ok(command)
+        let tee = (mode == Mode::Confidential).then_some(plan.tee);
+        self.command_for(Machine { shape: plan.shape, tee, boot, root: &plan.image.root(), gpus: &plan.gpus })
     }
 
     pub(crate) fn new_enough_for(&self, tee: Tee) -> Result<(), QemuError> {
@@ -115,6 +110,17 @@ impl Qemu {
         let version = Version::parse(first_line).ok_or_else(|| not_qemu(first_line.into()))?;
         let qemu = Self { program: program.into(), version, platform };
         qemu.require(Version(7, 2), "Cloister").map(|()| qemu)
+    }
+
+    fn command_for(&self, machine: Machine) -> Result<Command, QemuError> {
+        machine.tee.map(|tee| self.supports(tee)).transpose()?;
+        for &address in machine.gpus {
+            self.require(Version(9, 0), "passing a GPU through")?;
+            gpu::check(&self.platform, address, machine.gpus).map_err(|unmet| QemuError::Gpu { address, unmet })?;
+        }
+        let mut command = Command::new(&self.program);
+        command.args(arguments::all(machine, self)?);
+        Ok(command)
     }
 
     fn require(&self, needed: Version, purpose: &'static str) -> Result<(), QemuError> {

@@ -19,7 +19,7 @@ use crate::image::Manifest;
 use crate::store::Staging;
 use crate::{BuildOptions, FileDigest, Image, Initrd, Lock, Part, Progress, Store, files};
 
-static FIRMWARE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/firmware"));
+pub static FIRMWARE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/firmware"));
 static SUPERVISOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/supervisor"));
 static CRATES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/crates"));
 
@@ -34,7 +34,7 @@ const KERNEL_OPTIONS: &[&str] = &[
     "random.trust_cpu=on",
     "random.trust_bootloader=off",
     "ia32_emulation=0",
-    "lsm=landlock,lockdown,yama",
+    "lsm=landlock,lockdown",
     "no_timer_check",
 ];
 
