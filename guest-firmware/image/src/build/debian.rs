@@ -55,9 +55,11 @@ impl<'a> Debian<'a> {
 
     /// Locks the newest version of everything that the image needs.
     pub fn resolve(&self) -> Result<Lock> {
-        let settings = self.configure_apt(&self.mirrors()?)?;
+        let state = self.configure_apt(&self.mirrors()?)?;
         let apt = |program: &str, arguments: &[&str]| {
-            let output = tool::run(Command::new(program).arg("-c").arg(&settings).args(arguments), "apt");
+            // In any other folder, apt might find a package already there and not list it.
+            let output =
+                tool::run(Command::new(program).current_dir(&state).args(["-c", "apt.conf"]).args(arguments), "apt");
             output.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).map_err(blame_mirror)
         };
         let locate = |verb, names: &[&str]| -> Result<Vec<Package>> {
@@ -145,13 +147,8 @@ impl<'a> Debian<'a> {
         for folder in ["lists/partial", "archives/partial", "none"] {
             files::create_folder(&state.join(folder))?;
         }
-        // apt tells the two forms of keyring apart by the file's extension.
-        let keys = state
-            .join("keys")
-            .with_extension(keyring.extension().filter(|&form| form == "asc").unwrap_or("gpg".as_ref()));
-        fs::copy(keyring, &keys).cannot("read", keyring)?;
-
-        let (folder, keys) = (state.display(), keys.display().to_string().replace('%', "%25").replace(' ', "%20"));
+        let keyring = keyring.canonicalize().cannot("read", keyring)?;
+        let (folder, keys) = (state.display(), keyring.display());
         let sources = [(main, ""), (main, "-updates"), (security, "-security")]
             .map(|(url, pocket)| format!("deb [signed-by={keys} target=Packages] {url} {SUITE}{pocket} main\n"));
         let settings = format!(
@@ -169,7 +166,7 @@ impl<'a> Debian<'a> {
         for (name, contents) in [("status", ""), ("sources.list", &sources.concat()), ("apt.conf", &settings)] {
             fs::write(state.join(name), contents).cannot("write to", &state)?;
         }
-        Ok(state.join("apt.conf"))
+        Ok(state)
     }
 }
 
