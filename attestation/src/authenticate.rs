@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::azure::VtpmClaims;
 use crate::bytes::Hex;
 use crate::cache::Cache;
+use crate::endorsement::{self, Endorsement};
 use crate::input::{CpuEvidence, Evidence};
+use crate::nvidia::{self, GpuClaims};
 use crate::pki::{Certificate, Crl, Trust};
 use crate::snp::{self, SnpClaims};
 use crate::tdx::{self, Collateral, Document, QeIdentity, TcbInfo, TdxClaims};
@@ -44,6 +47,13 @@ pub struct Claims {
     pub cpu: Option<Cpu>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<HostId>,
+    #[serde(flatten)]
+    pub vtpm: Option<VtpmClaims>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuClaims>,
+    /// A GPU's report on its own is also serialised at the top level, as a CPU's is.
+    #[serde(flatten)]
+    lone_gpu: Option<GpuClaims>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -75,11 +85,11 @@ pub(crate) struct Platform {
     pub assurance: Assurance,
 }
 
-struct Parsed {
-    certificates: Vec<Arc<Certificate>>,
-    crls: Vec<Arc<Crl>>,
-    tcb_infos: Vec<Arc<Document<TcbInfo>>>,
-    qe_identities: Vec<Arc<Document<QeIdentity>>>,
+pub(crate) struct Parsed {
+    pub certificates: Vec<Arc<Certificate>>,
+    pub crls: Vec<Arc<Crl>>,
+    pub tcb_infos: Vec<Arc<Document<TcbInfo>>>,
+    pub qe_identities: Vec<Arc<Document<QeIdentity>>>,
 }
 
 impl Authenticator {
@@ -102,9 +112,7 @@ impl Authenticator {
     /// ask again once that is added.
     pub fn wanted(&self, evidence: &Evidence, now: Timestamp) -> Result<Vec<Wanted>, Rejection> {
         let parsed = self.parse(evidence).map_err(Rejection::unreadable)?;
-        if parsed.certificates.iter().any(|certificate| certificate.says_simulated) {
-            return Ok(Vec::new());
-        }
+
         let trust = Trust { certificates: &parsed.certificates, roots: &Roots::vendors(), now };
         Ok(match &evidence.cpu {
             Some(CpuEvidence::Snp(report)) => snp::wanted(report, trust, &parsed.crls),
@@ -114,6 +122,18 @@ impl Authenticator {
             }
             None => Vec::new(),
         })
+    }
+
+    /// Checks that `answer` is `wanted`, signed under its vendor's root. `issuers` lends certificates for that.
+    pub fn endorse(&self, wanted: &Wanted, answer: Vec<Vec<u8>>, issuers: &Evidence) -> Result<Endorsement, Rejection> {
+        let parsed = self.parse(&Evidence::from_parts(&answer)?).map_err(Rejection::unreadable)?;
+        // A damaged certificate among the issuers is their owner's problem, and must not hide a good one.
+        let lent = issuers.certificates.iter().filter_map(|der| self.certificates.get(der, Certificate::parse).ok());
+        let certificates: Vec<_> = parsed.certificates.iter().cloned().chain(lent).collect();
+        let (validity, mut parts) = endorsement::find(wanted, &parsed, &certificates).map_err(Rejection::unreadable)?;
+        let is_collateral = |part: &Vec<u8>| Evidence::from_parts(&[part]).is_ok_and(|it| it.has_collateral());
+        parts.extend(answer.into_iter().filter(is_collateral));
+        Ok(Endorsement { parts, validity })
     }
 
     fn run(
@@ -126,14 +146,22 @@ impl Authenticator {
         let parsed = self.parse(evidence)?;
         let trust = Trust { certificates: &parsed.certificates, roots, now };
         let platform = match &evidence.cpu {
-            Some(CpuEvidence::Snp(report)) => snp::authenticate(report, trust, &parsed.crls, checks)?,
+            Some(CpuEvidence::Snp(report)) => Some(snp::authenticate(report, trust, &parsed.crls, checks)?),
             Some(CpuEvidence::Tdx(quote)) => {
                 let (pck, log) = (self.pck(quote)?, evidence.event_log.as_ref());
-                tdx::authenticate((quote, &pck), log, trust, &parsed.collateral(), checks)?
+                Some(tdx::authenticate((quote, &pck), log, trust, &parsed.collateral(), checks)?)
             }
-            None => return Err(crate::input::nothing_to_verify()),
+            None => None,
         };
-        Ok((Claims { cpu: Some(platform.cpu), host: Some(platform.host) }, platform.root, platform.assurance))
+        let vtpm = evidence.wrapping.authenticate(platform.as_ref().map(|it| it.cpu.report_data()), checks)?;
+        let devices = nvidia::authenticate(&evidence.gpu_reports, &evidence.manifests, trust, checks)?;
+
+        let mut used = platform.iter().map(|platform| (platform.root, platform.assurance)).chain(devices.roots);
+        let (root, assurance) = used.next().ok_or_else(crate::input::nothing_to_verify)?;
+        let assurance = used.fold(assurance, |weakest, (_, other)| weakest.min(other));
+        let (cpu, host) = platform.map(|platform| (platform.cpu, platform.host)).unzip();
+        let lone_gpu = if let (None, [gpu]) = (&cpu, &devices.claims[..]) { Some(gpu.clone()) } else { None };
+        Ok((Claims { cpu, host, vtpm, gpus: devices.claims, lone_gpu }, root, assurance))
     }
 
     fn parse(&self, evidence: &Evidence) -> Result<Parsed, Fault> {
@@ -162,6 +190,15 @@ impl Parsed {
     }
 }
 
+impl Cpu {
+    fn report_data(&self) -> &[u8; 64] {
+        match self {
+            Self::Snp(snp) => &snp.report_data,
+            Self::Tdx(tdx) => &tdx.body.report_data,
+        }
+    }
+}
+
 impl Genuine {
     pub fn claims(&self) -> &Claims {
         &self.claims
@@ -172,7 +209,7 @@ impl Genuine {
         self.assurance
     }
 
-    /// The root that verified the CPU's evidence.
+    /// The root that verified the CPU's evidence, or without any the first GPU's.
     pub fn root(&self) -> Fingerprint {
         self.root
     }
@@ -194,10 +231,7 @@ impl Genuine {
     }
 
     pub fn report_data(&self) -> Option<&[u8; 64]> {
-        self.claims.cpu.as_ref().map(|cpu| match cpu {
-            Cpu::Snp(snp) => &*snp.report_data,
-            Cpu::Tdx(tdx) => &*tdx.body.report_data,
-        })
+        self.claims.cpu.as_ref().map(Cpu::report_data)
     }
 
     pub fn host(&self) -> Option<&HostId> {

@@ -86,6 +86,10 @@ impl<'a> Reader<'a> {
         self.array().map(Hex)
     }
 
+    pub fn u8(&mut self) -> Result<u8, Fault> {
+        self.array().map(u8::from_le_bytes)
+    }
+
     pub fn u16(&mut self) -> Result<u16, Fault> {
         self.array().map(u16::from_le_bytes)
     }

@@ -32,11 +32,14 @@
 //! ```
 
 mod authenticate;
+mod azure;
 mod bytes;
 mod cache;
+mod endorsement;
 mod input;
 pub mod measure;
 mod measurement;
+mod nvidia;
 mod pki;
 mod policy;
 mod roots;
@@ -49,13 +52,17 @@ mod verdict;
 mod wanted;
 
 pub use authenticate::{Authenticator, Claims, Cpu, Genuine, HostId};
+pub use azure::{TpmClaims, VtpmClaims};
 pub use bytes::Hex;
+pub use endorsement::Endorsement;
+pub use input::text::decode as decode_text;
 pub use input::{Evidence, MAX_EVIDENCE_BYTES, MAX_PARTS};
 pub use measurement::{InvalidValue, Measurement, Tee};
+pub use nvidia::{GpuClaims, ManifestMatch};
 pub use policy::{Accepted, Expected, MAX_POLICY_BYTES, Policy, PolicyError};
 pub use roots::{Assurance, Fingerprint, Roots};
 pub use snp::{Cpuid, Product, SigningKey, SnpClaims, SnpTcb};
 pub use tdx::{BootEvent, TcbStatus, TdBody, TdxClaims, TdxTcb};
 pub use time::{Timestamp, Validity};
 pub use verdict::{Check, Reason, Rejection, Status};
-pub use wanted::{AMD_KDS, INTEL_PCS, Wanted};
+pub use wanted::Wanted;

@@ -82,15 +82,23 @@ impl FromStr for Fingerprint {
 pub(crate) enum Authority {
     Amd,
     Intel,
+    NvidiaDevice,
+    NvidiaManifest,
 }
 
-const VENDOR_ROOTS: [(Authority, Fingerprint); 4] = [
+const VENDOR_ROOTS: [(Authority, Fingerprint); 6] = [
     // ARK-Milan, ARK-Genoa and ARK-Turin.
     (Authority::Amd, Fingerprint::pinned("69d063b45344d26a2e94e1f4210de49ef555308287d4c174445c95639a540bcd")),
     (Authority::Amd, Fingerprint::pinned("4c6598d19c18719c5dfd4a7d335f674e5bfe1d8f800cea2cf270c10d103db2f1")),
     (Authority::Amd, Fingerprint::pinned("1f084161a44bb6d93778a904877d4819cafa5d05ef4193b2ded9dd9c73dd3f6a")),
     // Intel SGX Root CA.
     (Authority::Intel, Fingerprint::pinned("44a0196b2b99f889b8e149e95b807a350e7424964399e885a7cbb8ccfab674d3")),
+    // NVIDIA Device Identity CA and NVIDIA CoRIM signing Root CA.
+    (Authority::NvidiaDevice, Fingerprint::pinned("102bf659d5419614c9d8e6aecebc80454eb26b1df6a769ac720b9a690b167b48")),
+    (
+        Authority::NvidiaManifest,
+        Fingerprint::pinned("12977b5115acb0381179279fffeb5a8c4d264971ebb32298023a465fa41df5d1"),
+    ),
 ];
 
 /// The roots that a verifier trusts.
@@ -110,6 +118,10 @@ impl Roots {
     pub fn with_simulated(mut self, root: Fingerprint) -> Self {
         self.simulated.push(root);
         self
+    }
+
+    pub fn simulated(&self) -> &[Fingerprint] {
+        &self.simulated
     }
 
     pub(crate) fn assurance(&self, authority: Authority, root: Fingerprint) -> Option<Assurance> {

@@ -57,6 +57,9 @@ reasons! {
     ModuleIdentityMismatch = "module_identity_mismatch",
     NoMatchingTcbLevel = "no_matching_tcb_level",
     TcbRevoked = "tcb_revoked",
+    RuntimeClaimsMismatch = "runtime_claims_mismatch",
+    BadTpmSignature = "bad_tpm_signature",
+    PcrMismatch = "pcr_mismatch",
     // The evidence is genuine, and the policy refuses it.
     DebugEnabled = "debug_enabled",
     MeasurementMismatch = "measurement_mismatch",
@@ -74,6 +77,10 @@ reasons! {
     CollateralTooOld = "collateral_too_old",
     TcbStatusNotAllowed = "tcb_status_not_allowed",
     AdvisoryNotAllowed = "advisory_not_allowed",
+    ParavisorNotAllowed = "paravisor_not_allowed",
+    CpuRequired = "cpu_required",
+    GpuRequired = "gpu_required",
+    GpuMeasurementMismatch = "gpu_measurement_mismatch",
 }
 
 impl Reason {

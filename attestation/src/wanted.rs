@@ -2,28 +2,46 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::snp::{Product, SigningKey, SnpTcb};
 use crate::{Hex, Tee};
 
 /// AMD's key distribution service.
-pub const AMD_KDS: &str = "https://kdsintf.amd.com";
+const AMD_KDS: &str = "https://kdsintf.amd.com";
 /// Intel's provisioning certification service.
-pub const INTEL_PCS: &str = "https://api.trustedservices.intel.com";
+const INTEL_PCS: &str = "https://api.trustedservices.intel.com";
 /// Where Intel's root certificate says that its CRL is.
 const INTEL_CERTIFICATES: &str = "https://certificates.trustedservices.intel.com";
 
 /// A certificate or piece of collateral that evidence lacks, or holds only out of date.
 ///
 /// Addresses are built from numbers and fixed names alone, so evidence cannot steer a request anywhere else.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Wanted {
-    Vcek { product: Product, hardware_id: Vec<u8>, tcb: SnpTcb },
-    AmdChain { product: Product, key: SigningKey },
-    AmdCrl { product: Product, key: SigningKey },
-    TcbInfo { fmspc: Hex<6> },
+    Vcek {
+        product: Product,
+        #[serde(with = "hex")]
+        hardware_id: Vec<u8>,
+        tcb: SnpTcb,
+    },
+    AmdChain {
+        product: Product,
+        key: SigningKey,
+    },
+    AmdCrl {
+        product: Product,
+        key: SigningKey,
+    },
+    TcbInfo {
+        fmspc: Hex<6>,
+    },
     QeIdentity,
-    PckCrl { processor_ca: bool },
+    PckCrl {
+        processor_ca: bool,
+    },
     IntelRootCrl,
 }
 
@@ -32,6 +50,20 @@ impl Wanted {
         match self {
             Self::Vcek { .. } | Self::AmdChain { .. } | Self::AmdCrl { .. } => Tee::Snp,
             _ => Tee::Tdx,
+        }
+    }
+
+    /// Whether the vendor replaces it from time to time with one that may say something new.
+    pub fn is_reissued(&self) -> bool {
+        !matches!(self, Self::Vcek { .. } | Self::AmdChain { .. })
+    }
+
+    /// What has to be at hand to check it, unless it comes with its own issuers.
+    pub fn issuers(&self) -> Option<Self> {
+        match *self {
+            Self::Vcek { product, .. } => Some(Self::AmdChain { product, key: SigningKey::Vcek }),
+            Self::AmdCrl { product, key } => Some(Self::AmdChain { product, key }),
+            _ => None,
         }
     }
 

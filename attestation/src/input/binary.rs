@@ -1,9 +1,13 @@
 //! Tells binary structures apart by their first bytes.
 
+use std::borrow::Cow;
+
 use x509_parser::asn1_rs::{Any, FromDer};
 
-use super::{CpuEvidence, Evidence, add_issue, certificate_table, set_once};
+use super::{CpuEvidence, Evidence, MAX_ISSUES, add_issue, certificate_table, insert, set_once};
+use crate::azure::{Envelope, PCR_BANK_BYTES, SIGNATURE_BYTES, TpmQuote};
 use crate::bytes::{Reader, damaged, is_padding, is_zero};
+use crate::nvidia::GpuReport;
 use crate::snp::{REPORT_BYTES, Report};
 use crate::tdx::{EventLog, Quote};
 use crate::verdict::Fault;
@@ -26,6 +30,20 @@ impl Evidence {
             [0x30, 0x81, _, 0x30, ..] | [0x30, 0x82, _, _, 0x30, ..] | [0x30, 0x83, _, _, _, 0x30, ..] => {
                 self.read_der(bytes)?;
             }
+            [b'H', b'C', b'L', b'A', _, 0, ..] => {
+                let Envelope { snp_report, runtime_claims } = Envelope::parse(bytes)?;
+                set_once(&mut self.wrapping.runtime_claims, runtime_claims.into(), "HCL reports")?;
+                snp_report.into_iter().try_for_each(|report| self.set_cpu(CpuEvidence::Snp(report)))?;
+            }
+            _ if bytes.starts_with(TpmQuote::MAGIC) => {
+                set_once(&mut self.wrapping.quote, TpmQuote::parse(bytes)?, "TPM quotes")?;
+            }
+            // A TPMT_SIGNATURE, as tpm2_quote writes it: RSASSA, SHA-256, 256 bytes.
+            [0, 0x14, 0, 0x0B, 1, 0, signature @ ..] => return self.read_by_size(signature),
+            _ if bytes.starts_with(GpuReport::MAGIC) => {
+                let report = Cow::<GpuReport>::Owned(GpuReport::parse(bytes)?);
+                insert(&mut self.gpu_reports, report, "GPU reports", MAX_ISSUES)?;
+            }
             // A host with no certificates gives an empty table.
             _ if is_zero(bytes) => {}
             _ => {
@@ -36,6 +54,19 @@ impl Evidence {
             }
         }
         Ok(true)
+    }
+
+    /// A TPM's bare signature and its PCR values have no structure. Only their sizes tell them apart.
+    pub(super) fn read_by_size(&mut self, bytes: &[u8]) -> Result<bool, Fault> {
+        for (size, place, what) in [
+            (PCR_BANK_BYTES, &mut self.wrapping.pcrs, "sets of PCR values"),
+            (SIGNATURE_BYTES, &mut self.wrapping.signature, "TPM signatures"),
+        ] {
+            if let Some((content, b"" | b"\n" | b"\r\n")) = bytes.split_at_checked(size) {
+                return set_once(place, content.into(), what).map(|()| true);
+            }
+        }
+        Ok(false)
     }
 
     /// One certificate or CRL, or several end to end.

@@ -6,7 +6,11 @@ mod json;
 pub(crate) mod pem;
 pub(crate) mod text;
 
+use std::borrow::{Borrow, Cow};
+
 use crate::Tee;
+use crate::azure::Wrapping;
+use crate::nvidia::{GpuReport, Manifest};
 use crate::snp::Report;
 use crate::tdx::{EventLog, Quote};
 use crate::verdict::{Fault, Reason, Rejection, require};
@@ -15,7 +19,7 @@ use crate::verdict::{Fault, Reason, Rejection, require};
 pub const MAX_EVIDENCE_BYTES: usize = 4 << 20;
 /// The most parts. A server with eight GPUs and four switches has about forty.
 pub const MAX_PARTS: usize = 128;
-/// The most distinct certificates, and of each kind of collateral.
+/// The most distinct certificates, and the most GPU reports or issues of each kind of collateral.
 const MAX_CERTIFICATES: usize = 64;
 const MAX_ISSUES: usize = 16;
 const MAX_CERTIFICATE_BYTES: usize = 16 << 10;
@@ -28,12 +32,15 @@ const MAX_NESTING: usize = 3;
 pub struct Evidence {
     pub(crate) cpu: Option<CpuEvidence>,
     pub(crate) event_log: Option<EventLog>,
-    // These four are sorted and free of copies, so that the order of the parts cannot change a verdict.
+    pub(crate) wrapping: Wrapping,
+    // These lists are sorted and free of copies, so that the order of the parts cannot change a verdict.
     pub(crate) certificates: Vec<Vec<u8>>,
     pub(crate) crls: Vec<Vec<u8>>,
     /// Each is a signature followed by the JSON that it covers.
     pub(crate) tcb_infos: Vec<Vec<u8>>,
     pub(crate) qe_identities: Vec<Vec<u8>>,
+    pub(crate) gpu_reports: Vec<GpuReport>,
+    pub(crate) manifests: Vec<Manifest>,
     parts: usize,
     bytes: usize,
 }
@@ -65,6 +72,21 @@ impl Evidence {
         })
     }
 
+    /// Whether there is anything to verify: a CPU's or a GPU's report, or a paravisor's.
+    pub fn has_report(&self) -> bool {
+        self.cpu.is_some() || !self.gpu_reports.is_empty() || self.wrapping.runtime_claims.is_some()
+    }
+
+    /// The same evidence without the CRLs and documents that its vendor reissues.
+    #[must_use]
+    pub fn without_collateral(self) -> Self {
+        Self { crls: Vec::new(), tcb_infos: Vec::new(), qe_identities: Vec::new(), ..self }
+    }
+
+    pub(crate) fn has_collateral(&self) -> bool {
+        [&self.crls, &self.tcb_infos, &self.qe_identities].iter().any(|issues| !issues.is_empty())
+    }
+
     fn count(&mut self, part: &[u8]) -> Result<(), Fault> {
         self.parts += 1;
         self.bytes = self.bytes.saturating_add(part.len());
@@ -82,9 +104,14 @@ impl Evidence {
         if self.read_binary(bytes)? {
             return Ok(());
         }
-        let text = text::decode(bytes).ok_or_else(unrecognised)?;
+        let text = text::decode(bytes);
+        if !text.as_ref().is_some_and(|text| text.is_ascii()) && self.read_by_size(bytes)? {
+            return Ok(());
+        }
+        let text = text.ok_or_else(unrecognised)?;
         match text.trim_start().as_bytes().first() {
             Some(b'{' | b'[') => self.read_json(&text, depth),
+            Some(b'<') if text.contains("SoftwareIdentity") => self.read_manifest(text.trim_start()),
             _ if text.contains("-----BEGIN") => self.read_pem(text.as_bytes()),
             _ => self.read(&text::unwrap(&text)?.ok_or_else(unrecognised)?, depth + 1),
         }
@@ -94,24 +121,37 @@ impl Evidence {
         pem::decode(text)?.iter().try_for_each(|der| self.read_der(der))
     }
 
+    fn read_manifest(&mut self, xml: &str) -> Result<(), Fault> {
+        let manifest = Manifest::parse(xml)?;
+        manifest.issuers.iter().chain([&manifest.signer]).try_for_each(|der| self.add_certificate(der))?;
+        insert::<Manifest>(&mut self.manifests, Cow::Owned(manifest), "GPU manifests", MAX_ISSUES)
+    }
+
     fn add_certificate(&mut self, der: &[u8]) -> Result<(), Fault> {
-        insert(&mut self.certificates, der, "certificates", MAX_CERTIFICATES, MAX_CERTIFICATE_BYTES)
+        check_size(der, "certificates", MAX_CERTIFICATE_BYTES)?;
+        insert(&mut self.certificates, Cow::Borrowed(der), "certificates", MAX_CERTIFICATES)
     }
 }
 
 fn add_issue(issues: &mut Vec<Vec<u8>>, bytes: &[u8], what: &str) -> Result<(), Fault> {
-    insert(issues, bytes, what, MAX_ISSUES, MAX_ISSUE_BYTES)
+    check_size(bytes, what, MAX_ISSUE_BYTES)?;
+    insert(issues, Cow::Borrowed(bytes), what, MAX_ISSUES)
 }
 
-fn insert(set: &mut Vec<Vec<u8>>, bytes: &[u8], what: &str, most: usize, largest: usize) -> Result<(), Fault> {
-    if let Err(place) = set.binary_search_by(|held| held[..].cmp(bytes)) {
-        require!(
-            set.len() < most && bytes.len() <= largest,
-            LimitExceeded,
-            "evidence may have at most {most} {what} of {} KiB each; give only those that it needs",
-            largest >> 10
-        );
-        set.insert(place, bytes.into());
+fn check_size(bytes: &[u8], what: &str, most: usize) -> Result<(), Fault> {
+    require!(bytes.len() <= most, LimitExceeded, "{what} may have at most {} KiB each; check the file", most >> 10);
+    Ok(())
+}
+
+fn insert<T: ToOwned + Ord + ?Sized>(
+    set: &mut Vec<T::Owned>,
+    member: Cow<'_, T>,
+    what: &str,
+    most: usize,
+) -> Result<(), Fault> {
+    if let Err(place) = set.binary_search_by(|held| held.borrow().cmp(&*member)) {
+        require!(set.len() < most, LimitExceeded, "evidence may have at most {most} {what}; give only those it needs");
+        set.insert(place, member.into_owned());
     }
     Ok(())
 }

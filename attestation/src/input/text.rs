@@ -13,7 +13,7 @@ use crate::verdict::Fault;
 const SHORTEST_ENCODED: usize = 64;
 
 /// UTF-8, or UTF-16 as Windows tools write it, without a byte-order mark or padding at the end.
-pub(crate) fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let text: Result<String, _> = char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)).collect();
         text.ok().map(|text| Cow::Owned(trim(&text).into()))
@@ -45,7 +45,7 @@ pub(super) fn unwrap(text: &str) -> Result<Option<Vec<u8>>, Fault> {
 }
 
 /// Either alphabet, with or without padding and white space.
-pub(super) fn base64(text: &str) -> Option<Vec<u8>> {
+pub(crate) fn base64(text: &str) -> Option<Vec<u8>> {
     const LENIENT: GeneralPurposeConfig =
         GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
     static ENGINES: [GeneralPurpose; 2] =

@@ -13,6 +13,7 @@ use crate::time::{Timestamp, Validity};
 use crate::verdict::{Fault, require};
 
 pub(crate) struct Certificate {
+    pub der: Vec<u8>,
     pub fingerprint: Fingerprint,
     pub signed: Signed,
     pub serial: Vec<u8>,
@@ -48,6 +49,7 @@ impl Certificate {
         let usage = usage.map(KeyUsage::from_der).transpose().map_err(|error| fault(&error))?;
         let may = |allows: fn(&KeyUsage) -> bool| usage.as_ref().is_none_or(|(_, usage)| allows(usage));
         Ok(Self {
+            der: der.into(),
             fingerprint: Fingerprint::of(der),
             signed: Signed::new(
                 Scheme::from_oid(parsed.signature_algorithm.algorithm.as_bytes()),

@@ -18,7 +18,7 @@ pub(crate) struct Trust<'a> {
     pub now: Timestamp,
 }
 
-/// A verified path, leaf first, with at least a leaf and a root. Revocation is left to each vendor's rules.
+/// A verified path, from the bottom up to its root. Revocation is left to each vendor's rules.
 pub(crate) struct Chain<'a> {
     pub path: Vec<&'a Certificate>,
     pub root: &'a Certificate,
@@ -26,6 +26,7 @@ pub(crate) struct Chain<'a> {
 }
 
 impl<'a> Trust<'a> {
+    /// The path of a certificate that signs evidence or collateral. It has at least two members.
     pub fn chain(self, leaf: &'a Certificate, authority: Authority) -> Result<Chain<'a>, Fault> {
         require!(
             leaf.ca_depth.is_none() && leaf.signs_data && !leaf.is_self_issued(),
@@ -33,7 +34,12 @@ impl<'a> Trust<'a> {
             "the certificate \"{}\" is not one that may sign evidence; give the vendor's own chain",
             leaf.name
         );
-        let (mut path, mut top) = (vec![leaf], leaf);
+        self.path(leaf, authority)
+    }
+
+    /// Like [`Self::chain`], from any certificate, a CA or the root itself included.
+    pub fn path(self, bottom: &'a Certificate, authority: Authority) -> Result<Chain<'a>, Fault> {
+        let (mut path, mut top) = (vec![bottom], bottom);
         while !top.is_self_issued() {
             require!(path.len() < MAX_LENGTH, BadCertificateChain, "the certificate chain does not end at a root");
             top = self.issuer_of(top, authority)?;
@@ -98,6 +104,7 @@ impl Authority {
         match self {
             Self::Amd => Scheme::RsaPss,
             Self::Intel => Scheme::P256Der,
+            Self::NvidiaDevice | Self::NvidiaManifest => Scheme::P384Der,
         }
     }
 }

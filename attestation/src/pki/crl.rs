@@ -53,7 +53,7 @@ impl Crl {
     ) -> Result<Option<&'a Self>, Fault> {
         let named = || lists.iter().map(Arc::as_ref).filter(|list| list.issuer == issuer.subject);
         require!(
-            named().all(|list| issuer.signs_crls && list.signed.is_by(scheme, &issuer.key)),
+            named().all(|list| list.is_by(issuer, scheme)),
             BadCollateralSignature,
             "a CRL in the name of \"{}\" is not signed by it; get the CRL again from the vendor",
             issuer.name
@@ -61,6 +61,10 @@ impl Crl {
         let Some(list) = current(named(), |list| list.validity, |_| (), now) else { return Ok(None) };
         collateral_in_date(&format!("CRL of \"{}\"", issuer.name), list.validity, now)?;
         Ok(Some(list))
+    }
+
+    pub fn is_by(&self, issuer: &Certificate, scheme: Scheme) -> bool {
+        self.issuer == issuer.subject && issuer.signs_crls && self.signed.is_by(scheme, &issuer.key)
     }
 
     pub fn lists(&self, certificate: &Certificate) -> bool {

@@ -1,14 +1,18 @@
 //! The second step: do we accept this genuine evidence?
 
+mod gpu;
 mod snp;
 mod tdx;
 #[cfg(test)]
 mod tests;
+mod vtpm;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use self::gpu::GpuPolicy;
 use self::snp::SnpPolicy;
 use self::tdx::TdxPolicy;
+use self::vtpm::VtpmPolicy;
 use crate::authenticate::{Cpu, Genuine, HostId};
 use crate::input::text;
 use crate::verdict::{Check, Checklist, Fault, Reason, Rejection, require};
@@ -31,6 +35,8 @@ pub struct Policy {
     hosts: Option<Vec<HostId>>,
     snp: SnpPolicy,
     tdx: TdxPolicy,
+    vtpm: VtpmPolicy,
+    gpu: GpuPolicy,
 }
 
 /// What the verifier knows of this one VM before it sees the evidence.
@@ -73,6 +79,11 @@ impl Policy {
         toml::from_str(&text).map_err(|error| PolicyError::Invalid(error.to_string().trim_end().into()))
     }
 
+    /// A file that gives the same policy, with every default spelled out.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("whatever a policy holds has a TOML form")
+    }
+
     /// Judges a VM that is about to be trusted.
     pub fn appraise(&self, genuine: &Genuine, expected: &Expected) -> Result<Accepted, Rejection> {
         let checks = self.review(genuine, Some(&expected.report_data), Some(&expected.measurement))?;
@@ -95,15 +106,24 @@ impl Policy {
             None => {}
         }
         self.measurement(genuine.measurement(), measurement, &mut checks);
+        let claims = genuine.claims();
+        let answered = match &claims.vtpm {
+            Some(vtpm) => vtpm.challenge(),
+            None => genuine.report_data().copied(),
+        };
         match report_data {
-            Some(expected) => checks.note("report_data", bound(genuine, expected)),
+            // A GPU on its own answers with its nonce, which its own policy compares.
+            Some(_) if claims.cpu.is_none() => {}
+            Some(expected) => checks.note("report_data", bound(answered.as_ref(), expected)),
             None => checks.skip("report_data", "no report data was expected, so the evidence may be old or relayed"),
         }
-        match &genuine.claims().cpu {
+        match &claims.cpu {
             Some(Cpu::Snp(claims)) => self.snp.apply(claims, &mut checks),
             Some(Cpu::Tdx(claims)) => self.tdx.apply(claims, &mut checks),
             None => {}
         }
+        self.vtpm.apply(claims.vtpm.as_ref(), &mut checks);
+        self.gpu.apply(&claims.gpus, report_data.or(answered.as_ref()), &mut checks);
         match &self.hosts {
             Some(hosts) => checks.note("host", listed_host(genuine.host(), hosts)),
             None => checks.skip("host", "no hosts are listed, so the chip may be one in an attacker's hands"),
@@ -187,9 +207,9 @@ fn matching_pins<'a>(
     Ok((lists.map(find).collect::<Result<_, _>>()?, "the VM was launched with the expected image".into()))
 }
 
-fn bound(genuine: &Genuine, expected: &[u8; 64]) -> Result<String, Fault> {
+fn bound(answered: Option<&[u8; 64]>, expected: &[u8; 64]) -> Result<String, Fault> {
     require!(
-        genuine.report_data().ok_or_else(no_cpu)? == expected,
+        answered == Some(expected),
         ReportDataMismatch,
         "the evidence was made for another challenge or channel, so it may be replayed or relayed; ask for new evidence"
     );
@@ -203,7 +223,7 @@ fn listed_host(host: Option<&HostId>, hosts: &[HostId]) -> Result<String, Fault>
 }
 
 fn no_cpu() -> Fault {
-    Reason::IncompleteEvidence.because("a GPU's report says nothing of the VM; add the VM's SNP report or TDX quote")
+    Reason::CpuRequired.because("a GPU's report says nothing of the VM; add the VM's SNP report or TDX quote")
 }
 
 /// Checks a launch value that the policy may pin to a list.

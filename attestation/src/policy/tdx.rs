@@ -3,13 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::pinned;
-use crate::bytes::{Hex, bit, is_zero};
+use crate::bytes::{Hex, is_zero};
 use crate::tdx::{TcbStatus, TdBody, TdxClaims, TdxTcb};
 use crate::verdict::{Checklist, Fault, Reason, require};
 
 /// Attribute bits 1 to 7, which the TDX module sets aside for features that expose a TD, such as profiling.
 const UNDER_OBSERVATION: u64 = 0xFE;
-const MIGRATABLE: u32 = 29;
+/// MIGRATABLE, and SERVTD_EXT, with which the service TDs that can export a TD may change after its launch.
+const MIGRATION: u64 = 1 << 29 | 1 << 17;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -97,7 +98,7 @@ impl TdxPolicy {
             "SEPT_VE_DISABLE is clear, so the host can inject exceptions into the TD; launch it with that attribute"
         );
         require!(
-            self.allow_migration || !bit(body.attributes(), MIGRATABLE),
+            self.allow_migration || body.attributes() & MIGRATION == 0,
             MigrationAllowed,
             "this TD can be moved to another host; launch it as not migratable"
         );

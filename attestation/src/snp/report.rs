@@ -67,7 +67,7 @@ impl fmt::Display for Cpuid {
 }
 
 /// The key that signed a report: one chip's own, or one that AMD issued to a cloud provider.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SigningKey {
     Vcek,

@@ -41,6 +41,10 @@ pub(crate) fn authenticate(
 pub(crate) fn wanted(report: &Report, trust: Trust<'_>, crls: &[Arc<Crl>]) -> Vec<Wanted> {
     let key = report.signing_key;
     let leaf = leaf(report, trust);
+    // Only the report's own leaf counts, or a host could stop us looking by adding a simulated certificate.
+    if leaf.is_some_and(|leaf| leaf.says_simulated) {
+        return Vec::new();
+    }
     let named = report.cpuid().and_then(|cpuid| cpuid.product()).or_else(|| {
         let mut certificates = leaf.into_iter().chain(trust.certificates.iter().map(Arc::as_ref));
         certificates.find_map(|certificate| Product::named_in(&certificate.issuer_name))
@@ -78,9 +82,14 @@ fn leaf<'a>(report: &Report, trust: Trust<'a>) -> Option<&'a Certificate> {
 }
 
 fn fits(report: &Report, leaf: &Certificate) -> bool {
+    Product::named_in(&leaf.issuer_name)
+        .is_some_and(|product| certifies(leaf, report.hardware_id(product), report.reported_tcb(product)))
+}
+
+/// Whether `leaf` says that it is for this TCB and, if one is named, this chip.
+pub(crate) fn certifies(leaf: &Certificate, hardware_id: Option<&[u8]>, tcb: SnpTcb) -> bool {
     Product::named_in(&leaf.issuer_name).is_some_and(|product| {
-        tcb_of(leaf, product) == Some(report.reported_tcb(product))
-            && report.hardware_id(product).is_none_or(|id| hardware_id_of(leaf, product) == Some(id))
+        tcb_of(leaf, product) == Some(tcb) && hardware_id.is_none_or(|id| hardware_id_of(leaf, product) == Some(id))
     })
 }
 

@@ -17,7 +17,7 @@ pub(crate) use quote::Quote;
 pub use quote::TdBody;
 pub use status::TdxTcb;
 pub use verify::TdxClaims;
-pub(crate) use verify::{Collateral, authenticate, wanted};
+pub(crate) use verify::{Collateral, authenticate, signing_chain, wanted};
 
 /// 1.2.840.113741.1.13.1, the extension of a PCK certificate that describes its platform.
 pub(crate) const SGX_ARC: &[u8] = &[0x2A, 0x86, 0x48, 0x86, 0xF8, 0x4D, 1, 13, 1];

@@ -178,17 +178,26 @@ fn newest<'a, T>(issues: impl Iterator<Item = &'a Arc<Document<T>>>, now: Timest
     current(issues.map(Arc::as_ref), |issue| issue.validity, |issue| issue.evaluation_number, now)
 }
 
-/// Only a certificate that the PCK's own root issued directly may sign collateral: never a platform's key.
 fn signer<'a, T>(
     document: &Document<T>,
     what: &str,
     pck_chain: &Chain<'_>,
     trust: Trust<'a>,
 ) -> Result<&'a Certificate, Fault> {
-    let root = pck_chain.root;
-    let candidates =
-        trust.certificates.iter().filter(|it| it.issuer == root.subject && it.name.ends_with("TCB Signing"));
-    let mut candidates: Vec<_> = candidates.collect();
+    let chain = signing_chain(document, what, trust)?;
+    // Or a trusted simulator could give real hardware a status.
+    require!(
+        chain.root.fingerprint == pck_chain.root.fingerprint,
+        BadCollateralSignature,
+        "the {what} is signed under another root than the quote; get the collateral from the platform's vendor"
+    );
+    collateral_in_date(what, document.validity, trust.now)?;
+    Ok(chain.path[0])
+}
+
+/// Only the TCB signing key, which the root certifies directly, may sign collateral: never a platform's key.
+pub(crate) fn signing_chain<'a, T>(document: &Document<T>, what: &str, trust: Trust<'a>) -> Result<Chain<'a>, Fault> {
+    let mut candidates: Vec<_> = trust.certificates.iter().filter(|it| it.name.ends_with("TCB Signing")).collect();
     require!(
         !candidates.is_empty(),
         IncompleteCollateral,
@@ -197,14 +206,11 @@ fn signer<'a, T>(
     candidates.sort_by_key(|candidate| !candidate.validity.contains(trust.now));
     let signer = candidates.into_iter().find(|candidate| document.signed.is_by(Scheme::P256Fixed, &candidate.key));
     let chain = signer.map(|signer| trust.chain(signer, Authority::Intel)).transpose()?;
-    let chain = chain.filter(|chain| chain.path.len() == 2 && chain.root.fingerprint == root.fingerprint);
-    let chain = chain.ok_or_else(|| {
+    chain.filter(|chain| chain.path.len() == 2).ok_or_else(|| {
         Reason::BadCollateralSignature.because(format!(
-            "the {what} is not signed by the TCB signing key of this quote's root; get it again, and keep it unchanged"
+            "the {what} is not signed by Intel's TCB signing key; get it again, and keep it unchanged"
         ))
-    })?;
-    collateral_in_date(what, document.validity, trust.now)?;
-    Ok(chain.path[0])
+    })
 }
 
 fn revocation(
