@@ -144,9 +144,11 @@ pub(crate) fn bit(word: u64, index: u32) -> bool {
     word >> index & 1 == 1
 }
 
-/// Text from evidence, made safe to print: no control characters and at most 200 others.
+/// Text from evidence, made safe to print: ASCII with no control characters, and no longer than a kernel's command line.
 pub(crate) fn printable(text: &str) -> String {
-    text.chars().take(200).map(|letter| if matches!(letter, ' '..='~') { letter } else { '?' }).collect()
+    let mut letters = text.chars().map(|letter| if matches!(letter, ' '..='~') { letter } else { '?' });
+    let shown: String = letters.by_ref().take(2048).collect();
+    if letters.next().is_some() { shown + " (cut short)" } else { shown }
 }
 
 pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {

@@ -47,6 +47,8 @@ mod roots;
 pub mod simulate;
 mod snp;
 mod tdx;
+#[cfg(test)]
+mod testing;
 mod time;
 mod verdict;
 mod wanted;

@@ -4,6 +4,8 @@ mod binary;
 mod certificate_table;
 mod json;
 pub(crate) mod pem;
+#[cfg(test)]
+mod tests;
 pub(crate) mod text;
 
 use std::borrow::{Borrow, Cow};

@@ -38,10 +38,25 @@ pub(super) fn unwrap(text: &str) -> Result<Option<Vec<u8>>, Fault> {
     if digits.len() < SHORTEST_ENCODED {
         return Ok(None);
     }
-    if digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-        return hex::decode(digits).map(Some).map_err(|_| damaged("hex text", "it has an odd number of digits"));
+    // A text that is nearly all of one alphabet is a damaged copy, not some other kind of file.
+    let nearly_all = |belongs: fn(&char) -> bool| {
+        let mut strays = digits.chars().filter(|letter| !belongs(letter));
+        let first = strays.next();
+        (strays.count() < digits.len() / 50).then_some(first)
+    };
+    let stray =
+        |what, letter: char| damaged(what, format_args!("it holds the character `{}`", letter.escape_default()));
+    match nearly_all(char::is_ascii_hexdigit) {
+        Some(Some(letter)) => return Err(stray("hex text", letter)),
+        Some(None) => return hex::decode(&digits).map(Some).map_err(|_| damaged("hex text", "a digit is missing")),
+        None => {}
     }
-    Ok(base64(text))
+    let has_long_lines = text.split_whitespace().next().is_some_and(|line| line.len() >= SHORTEST_ENCODED / 2);
+    match (base64(text), nearly_all(|letter| letter.is_ascii_alphanumeric() || "+/-_=".contains(*letter))) {
+        (None, Some(Some(letter))) if has_long_lines => Err(stray("base64 text", letter)),
+        (None, Some(None)) if has_long_lines => Err(damaged("base64 text", "it is cut short, or two are joined")),
+        (bytes, _) => Ok(bytes),
+    }
 }
 
 /// Either alphabet, with or without padding and white space.

@@ -14,6 +14,7 @@ use self::snp::SnpPolicy;
 use self::tdx::TdxPolicy;
 use self::vtpm::VtpmPolicy;
 use crate::authenticate::{Cpu, Genuine, HostId};
+use crate::bytes::printable;
 use crate::input::text;
 use crate::verdict::{Check, Checklist, Fault, Reason, Rejection, require};
 use crate::{Assurance, Fingerprint, Measurement};
@@ -76,7 +77,7 @@ impl Policy {
         }
         let text = text::decode(source.as_ref()).ok_or(PolicyError::NotText)?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        toml::from_str(&text).map_err(|error| PolicyError::Invalid(error.to_string().trim_end().into()))
+        toml::from_str(&text).map_err(|error| PolicyError::Invalid(located(&error, &text).into()))
     }
 
     /// A file that gives the same policy, with every default spelled out.
@@ -186,6 +187,15 @@ impl Accepted {
     /// The policy's checks. Those of authenticity are in [`Genuine::checks`].
     pub fn checks(&self) -> &[Check] {
         &self.checks
+    }
+}
+
+/// The parser's own message would quote the whole line, however long and whatever it holds.
+fn located(error: &toml::de::Error, text: &str) -> String {
+    let message = printable(error.message().trim_end());
+    match error.span().and_then(|span| text.get(..span.start)) {
+        Some(before) => format!("line {}: {message}", before.matches('\n').count() + 1),
+        None => message,
     }
 }
 

@@ -63,9 +63,10 @@ impl TdxPolicy {
     }
 
     fn status(&self, tcb: &TdxTcb) -> Result<String, Fault> {
-        let TdxTcb { tcb_status, advisory_ids, tcb_evaluation_data_number: number, .. } = tcb;
+        let TdxTcb { tcb_status, advisory_ids, .. } = tcb;
+        let number = tcb.tcb_evaluation_data_number.min(tcb.qe_evaluation_data_number);
         require!(
-            *number >= self.min_evaluation_number,
+            number >= self.min_evaluation_number,
             CollateralTooOld,
             "the collateral has evaluation data number {number}, and the policy needs {}; get newer collateral",
             self.min_evaluation_number

@@ -124,13 +124,18 @@ fn chain<'a>(report: &Report, trust: Trust<'a>) -> Result<(Chain<'a>, String), F
 }
 
 fn missing(report: &Report, trust: Trust<'_>, what: &str) -> Fault {
-    let mut wanted = wanted(report, trust, &[]);
-    wanted.retain(|wanted| !matches!(wanted, Wanted::AmdCrl { .. }));
-    let mut steps: Vec<_> = wanted.iter().map(|wanted| format!("add {wanted} from {}", wanted.url())).collect();
-    if leaf(report, trust).is_none() && !wanted.iter().any(|wanted| matches!(wanted, Wanted::Vcek { .. })) {
-        steps.insert(0, "it cannot be looked up, so take it from the host's certificate table".into());
-    }
-    Reason::MissingCertificate.because(format!("{what}; {}", steps.join(" ; ")))
+    let wanted = wanted(report, trust, &[]);
+    let sources = |is_kind: fn(&Wanted) -> bool| {
+        let sources = wanted.iter().filter(|it| is_kind(it)).map(|it| format!("{it} from {}", it.url()));
+        // Several are the candidates for a report that does not name its product.
+        Some(sources.collect::<Vec<_>>().join(" or ")).filter(|sources| !sources.is_empty())
+    };
+    let unlisted =
+        leaf(report, trust).is_none().then(|| "it from the host's certificate table, its only source".into());
+    let leaf = sources(|it| matches!(it, Wanted::Vcek { .. })).or(unlisted);
+    let steps: Vec<_> = leaf.into_iter().chain(sources(|it| matches!(it, Wanted::AmdChain { .. }))).collect();
+    let steps = if steps.is_empty() { "the chain from the host".into() } else { steps.join(" and ") };
+    Reason::MissingCertificate.because(format!("{what}; add {steps}"))
 }
 
 fn revocation(chain: &Chain<'_>, crls: &[Arc<Crl>], trust: Trust<'_>) -> Result<Option<String>, Fault> {

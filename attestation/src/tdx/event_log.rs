@@ -43,7 +43,7 @@ impl EventLog {
                     kind: kind_name(kind),
                     digest: Hex(digest),
                     description: describe(kind, data),
-                    data_verified: sha384(data) == digest,
+                    data_verified: [Some(data), grub_text(data)].into_iter().flatten().any(|it| sha384(it) == digest),
                 }),
                 _ => return Err(reader.damaged("an event names no RTMR or has no SHA-384 digest")),
             }
@@ -96,6 +96,12 @@ fn read_digests(reader: &mut Reader<'_>, sizes: &[(u16, u16)]) -> Result<Option<
         }
     }
     Ok(sha384)
+}
+
+/// GRUB measures a command or a command line without the label and the NUL that it logs around it.
+fn grub_text(data: &[u8]) -> Option<&[u8]> {
+    let text = data.strip_prefix(b"grub_cmd: ").or_else(|| data.strip_prefix(b"kernel_cmdline: "))?;
+    Some(text.strip_suffix(&[0]).unwrap_or(text))
 }
 
 fn kind_name(kind: u32) -> String {

@@ -21,8 +21,9 @@ pub struct TdxTcb {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module_status: Option<TcbStatus>,
     pub qe_status: TcbStatus,
-    /// The lower of the two documents' numbers.
+    /// The TCB info's. The QE identity is issued on its own, and may be of another evaluation.
     pub tcb_evaluation_data_number: u32,
+    pub qe_evaluation_data_number: u32,
     pub collateral_valid: Validity,
 }
 
@@ -33,7 +34,7 @@ pub(super) fn evaluate(
     collateral_valid: Validity,
     checks: &mut Checklist,
 ) -> Result<TdxTcb, Fault> {
-    let tcb_evaluation_data_number = info.evaluation_number.min(identity.evaluation_number);
+    let tcb_evaluation_data_number = info.evaluation_number;
     let (body, info) = (&quote.body, &info.content);
     let qe = checks.obtain("qe_identity", qe_level(&quote.qe_report, &identity.content))?;
     let platform = checks.obtain("platform_tcb", platform_level(body, pck, info))?;
@@ -59,6 +60,7 @@ pub(super) fn evaluate(
         module_status,
         qe_status: qe.status,
         tcb_evaluation_data_number,
+        qe_evaluation_data_number: identity.evaluation_number,
         collateral_valid,
     })
 }

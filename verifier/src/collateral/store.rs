@@ -145,7 +145,7 @@ pub(super) fn bundle(entries: &[Entry]) -> Vec<u8> {
     serde_json::to_vec_pretty(&bundle).expect("numbers and strings always serialise")
 }
 
-fn unbundle(bytes: &[u8], authenticator: &Authenticator) -> Result<Vec<Entry>, StoreError> {
+pub(super) fn unbundle(bytes: &[u8], authenticator: &Authenticator) -> Result<Vec<Entry>, StoreError> {
     if bytes.len() > MAX_BUNDLE_BYTES {
         return Err(StoreError::TooLarge);
     }
