@@ -2,6 +2,8 @@
 
 pub mod channel;
 pub mod frame;
+#[cfg(feature = "keyfile")]
+pub mod keyfile;
 
 mod blob;
 mod did;

@@ -21,7 +21,7 @@ pub struct Verdict {
     /// `hardware` or `simulated`.
     pub assurance: String,
     /// Unix seconds.
-    pub issued: i64,
+    pub issued: u64,
 }
 
 impl Statement for Verdict {

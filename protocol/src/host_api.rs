@@ -3,9 +3,8 @@
 //! | Request | Answer |
 //! |---|---|
 //! | `POST /v1/sandboxes` with a [`Launch`] | 201 with a [`Sandbox`], which may still be booting |
-//! | `GET /v1/sandboxes/{id}` | a [`Sandbox`] |
 //! | `GET /v1/sandboxes/{id}/channel`, upgrading to [`CHANNEL_PROTOCOL`] | 101, then bytes to and from the supervisor |
-//! | `DELETE /v1/sandboxes/{id}` | 204, once nothing of it is left |
+//! | `DELETE /v1/sandboxes/{id}` | 200 with an [`Ended`], once nothing of it is left |
 //!
 //! Any other status comes with a [`Problem`]. Whatever the host says is a hint: only evidence is believed.
 
@@ -37,13 +36,23 @@ pub struct Launch {
     pub simulate: bool,
     pub vcpus: u32,
     pub memory_mib: u32,
+    /// The SHA-256 of firmware that the host's operator offers in place of the image's own.
+    #[serde(default)]
+    pub firmware: Option<String>,
+    /// PCI addresses of GPUs that the host's operator offers.
+    #[serde(default)]
+    pub gpus: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sandbox {
     pub id: String,
-    /// Why it stopped, if it has.
-    pub ended: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ended {
+    /// How it stopped, and how far its boot had come.
+    pub how: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

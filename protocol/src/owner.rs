@@ -35,6 +35,13 @@ pub struct Limits {
     pub seconds: u64,
 }
 
+impl Limits {
+    /// The usual limits for a sandbox of this size: half of its memory can hold files.
+    pub fn new(memory_mib: u32, seconds: u64) -> Self {
+        Self { memory_mib, disk_mib: memory_mib / 2, processes: 256, seconds }
+    }
+}
+
 /// What differs between two runs of one workload.
 #[derive(Serialize, Deserialize)]
 pub struct Task {

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use aws_lc_rs::hmac;
 use cloister_identity::{Digest, Statement};
-use cloister_policies::{PartyName, TagPattern};
+use cloister_policies::{Origin, PartyName, Policy, Tag, TagPattern};
 use serde::{Deserialize, Serialize};
 
 /// One link of a run's chain, signed by the sandbox's attested key.
@@ -72,6 +73,10 @@ pub enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Pseudonym(#[serde(with = "hex")] pub [u8; 16]);
 
+/// Each run has its own, which the verifier keeps apart from the log.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PseudonymKey(#[serde(with = "hex")] pub [u8; 32]);
+
 /// A tag, as far as the policy spells it out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -89,6 +94,27 @@ pub struct LoggedTag {
 pub enum LoggedParty {
     Declared(PartyName),
     Undeclared(Pseudonym),
+}
+
+impl PseudonymKey {
+    pub fn logged_tag(&self, policy: &Policy, tag: &Tag) -> LoggedTag {
+        let declared = policy.pattern_of(tag).cloned();
+        let spelled_out = declared.as_ref().is_some_and(|pattern| pattern.as_str() == tag.as_str());
+        LoggedTag { declared, pseudonym: (!spelled_out).then(|| self.tag(tag)) }
+    }
+
+    pub fn tag(&self, tag: &Tag) -> Pseudonym {
+        self.of(&format!("tag {tag}"))
+    }
+
+    pub fn origin(&self, origin: &Origin) -> Pseudonym {
+        self.of(&format!("origin {origin}"))
+    }
+
+    fn of(&self, text: &str) -> Pseudonym {
+        let code = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.0), text.as_bytes());
+        Pseudonym(*code.as_ref().first_chunk().expect("HMAC-SHA256 gives 32 bytes"))
+    }
 }
 
 impl Usage {

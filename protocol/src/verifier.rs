@@ -11,6 +11,8 @@ use cloister_policies::SecretName;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use crate::record::PseudonymKey;
+
 /// The largest secret.
 pub const MAX_SECRET: usize = 16 << 10;
 
@@ -27,16 +29,14 @@ pub struct UnusableSecret;
 pub struct Release {
     pub credential: Signed<Verdict>,
     pub secrets: BTreeMap<SecretName, Secret>,
-    /// The key of this run's pseudonyms.
-    #[serde(with = "hex")]
-    pub pseudonym_key: [u8; 32],
+    pub pseudonym_key: PseudonymKey,
 }
 
 /// The records are on disk.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Logged {
     /// The verifier's clock, in Unix seconds. It answers a record that was never sent before, so it is no replay.
-    pub now: i64,
+    pub now: u64,
 }
 
 impl Secret {

@@ -68,6 +68,13 @@ pub enum BadClaim {
     Workload,
 }
 
+impl Entry {
+    pub fn path(&self) -> &RelativePath {
+        let (Self::Folder { path } | Self::File { path, .. } | Self::Link { path, .. }) = self;
+        path
+    }
+}
+
 impl Claimed {
     /// The claim's terms, if `owner` made it for this workload and `sandbox`.
     pub fn verify(&self, owner: &Did, sandbox: &Did) -> Result<Claim, BadClaim> {

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
 use rustls::sign::{self, CertifiedKey};
+use rustls::version::TLS13;
 use rustls::{
     CertificateError, ClientConfig, CommonState, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
     SignatureAlgorithm, SignatureScheme,
@@ -18,11 +20,14 @@ use rustls::{
 use crate::{Did, SigningKey};
 
 const ALPN: &[u8] = b"cloister/1";
+const HAS_TLS13: &str = "aws-lc-rs has suites for TLS 1.3";
 /// The DER of a SubjectPublicKeyInfo up to the key, for Ed25519 (RFC 8410).
 const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 
 pub fn client(key: &SigningKey) -> Arc<ClientConfig> {
-    let mut config = ClientConfig::builder_with_protocol_versions(&[&rustls::version::TLS13])
+    let mut config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_protocol_versions(&[&TLS13])
+        .expect(HAS_TLS13)
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(AnyDid))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(certified(key))));
@@ -33,7 +38,9 @@ pub fn client(key: &SigningKey) -> Arc<ClientConfig> {
 }
 
 pub fn server(key: &SigningKey) -> Arc<ServerConfig> {
-    let mut config = ServerConfig::builder_with_protocol_versions(&[&rustls::version::TLS13])
+    let mut config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_protocol_versions(&[&TLS13])
+        .expect(HAS_TLS13)
         .with_client_cert_verifier(Arc::new(AnyDid))
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(certified(key))));
     config.alpn_protocols = vec![ALPN.to_vec()];

@@ -11,6 +11,7 @@ use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
 use self::document::Field;
+pub use self::text::decode;
 use crate::{Address, Party, PartyName, Policy, SecretName, TagPattern};
 
 /// The largest policy file, and the largest CA file.

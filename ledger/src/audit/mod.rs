@@ -1,0 +1,133 @@
+//! Checks a bundle from its first byte to its last, with no network and no trust in the verifier's own judgement.
+
+mod replay;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use cloister_identity::Hasher;
+use serde::de::DeserializeOwned;
+
+use self::replay::Replay;
+pub use self::report::{Fault, Finding, Report, RunReport, Trust, TurnedAway};
+use crate::bundle::{self, CLOSING_PREFIX, ClosingLine, Header, MAX_LINE};
+use crate::{Checkpoint, Tree};
+
+/// Takes a bundle one line at a time, so that its size does not matter.
+pub struct Auditor {
+    header: Header,
+    trust: Option<Trust>,
+    /// The pinned checkpoint, until the log has reached it.
+    awaited: Option<Checkpoint>,
+    replay: Replay,
+    tree: Tree,
+    read: Hasher,
+    lines: u64,
+    checkpoint: Option<String>,
+}
+
+impl Auditor {
+    /// Every line is given with its line feed. `simulate` accepts runs under the simulated roots that they carry.
+    pub fn new(first_line: &[u8], trust: Option<Trust>, simulate: bool) -> Result<Self, Finding> {
+        let start = || {
+            let version = parse::<serde_json::Value>(first_line)?["cloister_bundle"].as_u64();
+            if let Some(newer) = version.filter(|version| *version > bundle::VERSION.into()) {
+                return Err(Fault::NewerVersion(newer));
+            }
+            let header: Header = parse(first_line)?;
+            if trust.as_ref().is_some_and(|trust| trust.verifier != header.verifier) {
+                return Err(Fault::OtherVerifier(header.verifier));
+            }
+            let pinned = trust.as_ref().and_then(|trust| trust.checkpoint.as_deref());
+            let awaited = pinned.map(|note| Checkpoint::verify(note, &header.owner, &header.verifier)).transpose();
+            Ok((awaited.map_err(|_| Fault::BadPinnedCheckpoint)?, header))
+        };
+        let (awaited, header) = start().map_err(|fault| Finding { line: 1, fault })?;
+        let replay =
+            Replay::new(header.verifier, trust.as_ref().and_then(|trust| trust.measurements.clone()), simulate);
+        let mut read = Hasher::default();
+        read.update(first_line);
+        Ok(Self { header, trust, awaited, replay, tree: Tree::default(), read, lines: 1, checkpoint: None })
+    }
+
+    pub fn line(mut self, line: &[u8]) -> Result<Self, Finding> {
+        self.lines += 1;
+        let checked = match line.strip_suffix(b"\n") {
+            _ if self.checkpoint.is_some() => Err(Fault::Changed),
+            None if line.len() <= MAX_LINE => Err(Fault::Truncated),
+            Some(closing) if line.starts_with(CLOSING_PREFIX) => self.close(closing),
+            entry => self.entry(entry.unwrap_or(line)),
+        };
+        self.read.update(line);
+        checked.map_err(|fault| Finding { line: self.lines, fault }).map(|()| self)
+    }
+
+    pub fn finish(self) -> Result<Report, Finding> {
+        let at_end = |fault| Finding { line: self.lines, fault };
+        let checkpoint = self.checkpoint.ok_or_else(|| at_end(Fault::Truncated))?;
+        if self.awaited.is_some() {
+            return Err(at_end(Fault::Forked));
+        }
+        let measurements_pinned = self.trust.as_ref().is_some_and(|trust| trust.measurements.is_some());
+        let assumptions = [
+            (self.trust.is_none(), format!("{} is the owner's verifier", self.header.verifier)),
+            (!measurements_pinned, "each run's measurement is that of a genuine Cloister image".to_owned()),
+            (
+                self.trust.is_none_or(|trust| trust.checkpoint.is_none()),
+                "the verifier has shown nobody another version of this log".to_owned(),
+            ),
+            (
+                self.replay.saw_own_appraisal_policy(),
+                "the owner's appraisal policy, which is not the default, is strict enough".to_owned(),
+            ),
+        ];
+        let (runs, turned_away) = self.replay.finish().map_err(at_end)?;
+        Ok(Report {
+            anchored: measurements_pinned,
+            assumed: assumptions.into_iter().filter_map(|(assumed, what)| assumed.then_some(what)).collect(),
+            verifier: self.header.verifier,
+            owner: self.header.owner,
+            entries: self.tree.size(),
+            checkpoint,
+            runs,
+            turned_away,
+        })
+    }
+
+    fn entry(&mut self, line: &[u8]) -> Result<(), Fault> {
+        self.replay.apply(parse(line)?)?;
+        self.tree.push(line);
+        match self.awaited.take_if(|pinned| pinned.size() == self.tree.size()) {
+            Some(pinned) if !pinned.describes(&self.tree) => Err(Fault::Forked),
+            _ => Ok(()),
+        }
+    }
+
+    fn close(&mut self, line: &[u8]) -> Result<(), Fault> {
+        let last: ClosingLine = parse(line)?;
+        let Header { verifier, owner, .. } = &self.header;
+        let closing = last.closing.verify(verifier).map_err(|_| Fault::Changed)?;
+        // No signature covers how this last line is spelled, so only one spelling is accepted.
+        let intact = bundle::json(&last).as_bytes() == line
+            && closing.digest == self.read.clone().finish()
+            && Checkpoint::verify(&closing.checkpoint, owner, verifier)
+                .is_ok_and(|signed| signed.describes(&self.tree));
+        if !intact {
+            return Err(Fault::Changed);
+        }
+        self.checkpoint = Some(closing.checkpoint.clone());
+        Ok(())
+    }
+}
+
+fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, Fault> {
+    if line.len() > MAX_LINE {
+        return Err(Fault::Malformed(format!("it is over the limit of {MAX_LINE} bytes")));
+    }
+    if line.starts_with("\u{feff}".as_bytes()) || line.ends_with(b"\r\n") {
+        return Err(Fault::Malformed("an editor or a transfer has changed its encoding or line ends".into()));
+    }
+    // The message can quote the file, which must not get to write to the auditor's terminal.
+    serde_json::from_slice(line)
+        .map_err(|error| Fault::Malformed(error.to_string().chars().filter(|c| !c.is_control()).take(200).collect()))
+}

@@ -1,0 +1,133 @@
+//! What goes into an audit, and what comes out.
+
+use cloister_attestation::{Assurance, Fingerprint, Measurement, Timestamp};
+use cloister_identity::{Did, Digest};
+use cloister_policies::SecretName;
+use serde::{Deserialize, Serialize};
+
+use crate::{Activity, Breach};
+
+/// What an auditor knows from elsewhere than the bundle.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Trust {
+    pub verifier: Did,
+    /// If given, every run must have one of these.
+    pub measurements: Option<Vec<Measurement>>,
+    /// If given, the bundle must extend the log as it was then.
+    pub checkpoint: Option<String>,
+}
+
+/// A bundle that passed every check.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Whether the verifier and the measurements were pinned.
+    pub anchored: bool,
+    /// What was taken on the bundle's own word.
+    pub assumed: Vec<String>,
+    pub verifier: Did,
+    pub owner: String,
+    pub entries: u64,
+    pub checkpoint: String,
+    pub runs: Vec<RunReport>,
+    pub turned_away: Vec<TurnedAway>,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct RunReport {
+    pub sandbox: Did,
+    pub launched: Timestamp,
+    pub assurance: Assurance,
+    pub root: Fingerprint,
+    pub measurement: Measurement,
+    pub workload: Digest,
+    pub purpose: Option<String>,
+    pub secrets: Vec<SecretName>,
+    #[serde(flatten)]
+    pub activity: Activity,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct TurnedAway {
+    pub time: Timestamp,
+    pub sandbox: Did,
+    pub reason: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {fault}")]
+#[non_exhaustive]
+pub struct Finding {
+    pub line: u64,
+    pub fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fault {
+    #[error("this is not a line of a Cloister bundle ({0}); use the file exactly as `cloister audit export` wrote it")]
+    Malformed(String),
+    #[error("this bundle has format version {0}; upgrade Cloister to read it")]
+    NewerVersion(u64),
+    #[error("the bundle ends before its closing line; copy or export it again")]
+    Truncated,
+    #[error("the bundle is not as its verifier signed it; copy or export it again")]
+    Changed,
+    #[error("the bundle is from the verifier {0}, which is not the pinned one")]
+    OtherVerifier(Did),
+    #[error("the pinned checkpoint is damaged, or belongs to another verifier or owner")]
+    BadPinnedCheckpoint,
+    #[error("the log does not extend the pinned checkpoint: entries were changed or dropped, or this bundle is older")]
+    Forked,
+    #[error("a run was on simulated hardware, which proves nothing about its host; pass --simulate to accept that")]
+    Simulated,
+    #[error("a run's evidence does not hold: {0}")]
+    Evidence(String),
+    #[error("a run has the measurement {0}, which is not pinned")]
+    UnpinnedMeasurement(Box<Measurement>),
+    #[error("{0}")]
+    Claim(String),
+    #[error("a run's launch, claim, release and records are missing, repeated or out of order")]
+    Order,
+    #[error(transparent)]
+    Record(#[from] Breach),
+}
+
+impl Report {
+    /// What to pin, having accepted this bundle, so that the next must continue it.
+    pub fn trust(&self) -> Trust {
+        let measurements: std::collections::BTreeSet<_> = self.runs.iter().map(|run| run.measurement).collect();
+        let measurements = Some(measurements.into_iter().collect());
+        Trust { verifier: self.verifier, measurements, checkpoint: Some(self.checkpoint.clone()) }
+    }
+}
+
+impl Fault {
+    /// A name that scripts can rely on.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Malformed(_) => "malformed_bundle",
+            Self::NewerVersion(_) => "newer_version",
+            Self::Truncated => "truncated",
+            Self::Changed => "changed",
+            Self::OtherVerifier(_) => "other_verifier",
+            Self::BadPinnedCheckpoint => "bad_pinned_checkpoint",
+            Self::Forked => "forked",
+            Self::Simulated => "simulated",
+            Self::Evidence(_) => "bad_evidence",
+            Self::UnpinnedMeasurement(_) => "unpinned_measurement",
+            Self::Claim(_) => "bad_claim",
+            Self::Order => "out_of_order",
+            Self::Record(_) => "bad_record",
+        }
+    }
+
+    /// Whether the file could not be read at all, as opposed to being judged and refused.
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Malformed(_) | Self::NewerVersion(_))
+    }
+}

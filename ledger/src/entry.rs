@@ -1,0 +1,64 @@
+//! What the log holds.
+
+use cloister_attestation::{Assurance, Fingerprint, Measurement, Policy, Timestamp};
+use cloister_identity::channel::Binding;
+use cloister_identity::{Blob, Did, Signed};
+use cloister_policies::SecretName;
+use cloister_protocol::record::Record;
+use cloister_protocol::workload::Claimed;
+use serde::{Deserialize, Serialize};
+
+/// One leaf of the tree, hashed as the line of JSON that it was first written as.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    /// By the verifier's clock.
+    pub time: Timestamp,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Event {
+    /// From now on, this key may claim sandboxes for the log's owner.
+    Enrolled {
+        key: Did,
+    },
+    /// A sandbox was given nothing. `reason` is a stable code.
+    TurnedAway {
+        sandbox: Did,
+        reason: String,
+    },
+    Launch(Box<Launch>),
+    Claim {
+        sandbox: Did,
+        claimed: Box<Claimed>,
+    },
+    /// Logged before the secrets are sent.
+    Release {
+        sandbox: Did,
+        secrets: Vec<SecretName>,
+    },
+    /// Written by the sandbox that signed it.
+    Record(Signed<Record>),
+}
+
+/// An accepted attestation, with all that is needed to repeat it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Launch {
+    pub binding: Binding,
+    pub measurement: Measurement,
+    pub assurance: Assurance,
+    pub root: Fingerprint,
+    pub appraisal: Policy,
+    /// With its certificates and collateral.
+    pub evidence: Vec<Blob>,
+}
+
+impl Entry {
+    pub fn to_line(&self) -> String {
+        serde_json::to_string(self).expect("entries have only string keys")
+    }
+}
