@@ -1,0 +1,91 @@
+//! Takes away, for good, everything that an agent does not need. Any step that fails stops the run.
+
+use std::{fs, io};
+
+use cloister_protocol::owner::Limits;
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules,
+};
+use rustix::process::{
+    DumpableBehavior, Gid, Resource, Rlimit, Uid, getegid, geteuid, set_dumpable_behavior, setrlimit,
+};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
+
+use super::{mounts, scratch, syscalls, unshare};
+use crate::namespaces::map_ids;
+use crate::step::Step;
+
+/// The agent's user and group as it sees them, which the image names `agent`.
+const AGENT: u32 = 1000;
+/// The same, as the kernel sees them. Debian reserves this number, so under the `process` backend it is nobody's.
+const AGENT_OUTSIDE: u32 = 65533;
+
+/// The user that a compartment runs as, unless the supervisor has only its own: the `process` backend without root.
+pub fn separate_user() -> io::Result<Option<u32>> {
+    let is_mapped = |line: &str| {
+        let numbers: Vec<u64> = line.split_whitespace().filter_map(|number| number.parse().ok()).collect();
+        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&AGENT_OUTSIDE.into()))
+    };
+    Ok(fs::read_to_string("/proc/self/uid_map")?.lines().any(is_mapped).then_some(AGENT_OUTSIDE))
+}
+
+/// The process must have one thread.
+pub fn apply(limits: &Limits) -> io::Result<()> {
+    rustix::process::setsid()?;
+    withhold_descriptors()?;
+    drop_privileges().step("drop the compartment's privileges")?;
+    for (resource, most) in [(Resource::Nproc, limits.processes.into()), (Resource::Core, 0), (Resource::Nofile, 1024)]
+    {
+        setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) })
+            .step("set the compartment's limits")?;
+    }
+    restrict_files().step("confine the compartment with Landlock (run `cloister doctor`)")?;
+    syscalls::restrict().step("confine the compartment with seccomp (run `cloister doctor`)")
+}
+
+/// Under the `process` backend, whoever started the host may have left descriptors open.
+#[expect(unsafe_code, reason = "rustix has no close_range")]
+fn withhold_descriptors() -> io::Result<()> {
+    // SAFETY: with this flag the call closes nothing; it only marks descriptors to be closed when the agent starts.
+    match unsafe { libc::close_range(3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC.cast_signed()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn drop_privileges() -> io::Result<()> {
+    if let Some(id) = separate_user()? {
+        let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
+        // Programs reopen their output as /dev/stdout, which only a pipe's owner may do.
+        rustix::fs::fchown(io::stdout(), Some(user), Some(group))?;
+        rustix::fs::fchown(io::stderr(), Some(user), Some(group))?;
+        thread::set_thread_groups(&[])?;
+        thread::set_thread_res_gid(group, group, group)?;
+        thread::set_thread_res_uid(user, user, user)?;
+        // A change of user leaves /proc/self to root, and the maps below are written there.
+        set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    }
+    // A user namespace of its own has no power over the namespaces made so far, and its own count of processes.
+    let (user, group) = (geteuid(), getegid());
+    unshare(UnshareFlags::NEWUSER)?;
+    map_ids(AGENT, user.as_raw(), group.as_raw())?;
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+fn restrict_files() -> Result<(), landlock::RulesetError> {
+    // The second version (Linux 5.19) is the first to let a file move between folders. The mounts cover later rights.
+    const VERSION: ABI = ABI::V2;
+    let writable = AccessFs::from_all(VERSION) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(VERSION))?
+        .create()?
+        .add_rules(path_beneath_rules(["/"], AccessFs::from_read(VERSION)))?
+        .add_rules(path_beneath_rules(scratch::WRITABLE.map(|(_, place)| place), writable))?
+        .add_rules(path_beneath_rules(mounts::DEVICES.map(|name| format!("/dev/{name}")), AccessFs::WriteFile))?
+        .restrict_self()
+        .map(drop)
+}

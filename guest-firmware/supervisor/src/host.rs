@@ -1,0 +1,40 @@
+//! What the supervisor asks of the host, which may lie about all of it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use cloister_identity::{Blob, ReportData, frame};
+use cloister_policies::Origin;
+use cloister_protocol::Failure;
+use cloister_protocol::link::{MAX_PURPOSE, ToHost};
+use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
+use tokio::net::unix::pipe;
+
+const MAX_EVIDENCE: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Host(Opener);
+
+impl Host {
+    /// `link` is a serial port or a socket.
+    pub fn connect(link: OwnedFd) -> io::Result<(Self, Incoming)> {
+        rustix::io::ioctl_fionbio(&link, true)?;
+        // tokio's pipes ask only that a descriptor can be polled, read and written.
+        let reader = pipe::Receiver::from_owned_fd_unchecked(link.try_clone()?)?;
+        let writer = pipe::Sender::from_owned_fd_unchecked(link)?;
+        let (opener, incoming) = mux::start(tokio::io::join(reader, writer), End::Guest);
+        Ok((Self(opener), incoming))
+    }
+
+    /// A connection that is said to lead to `origin`. Only TLS can tell whether it does.
+    pub async fn dial(&self, origin: &Origin) -> io::Result<Stream> {
+        let mut stream = self.0.open(&ToHost::Dial { host: origin.host().to_owned(), port: origin.port() }).await?;
+        frame::read_at_most::<Result<(), Failure>>(&mut stream, MAX_PURPOSE).await?.map_err(io::Error::other)?;
+        Ok(stream)
+    }
+
+    pub async fn simulated_evidence(&self, report_data: ReportData) -> io::Result<Vec<Blob>> {
+        let mut stream = self.0.open(&ToHost::Simulate(report_data)).await?;
+        frame::read_at_most::<Result<_, Failure>>(&mut stream, MAX_EVIDENCE).await?.map_err(io::Error::other)
+    }
+}
