@@ -1,9 +1,15 @@
 //! The `cloister` command: argument parsing and printing.
 
+mod audit;
+mod demo;
 mod evidence;
 mod firmware;
+mod host;
+mod interrupt;
 mod launch;
+mod owner;
 mod places;
+mod run;
 
 use std::process::ExitCode;
 
@@ -22,6 +28,16 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See the whole of it work, on simulated hardware, with no account or model
+    Demo(demo::Arguments),
+    /// Run a script in an attested sandbox, with private data and a policy for it
+    Run(Box<run::Arguments>),
+    /// Export the ledger, and check an export offline
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Run sandboxes for owners
+    #[command(subcommand)]
+    Host(host::Command),
     #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
@@ -31,13 +47,32 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    // A script's own statuses pass through `run`, so its failures need one that scripts do not use.
+    let failure = if std::env::args_os().nth(1).is_some_and(|name| name == "run") { run::FAILED } else { UNUSABLE };
+    let command = match Arguments::try_parse() {
+        Ok(arguments) => arguments.command,
+        Err(usage) => {
+            let _ = usage.print();
+            return ExitCode::from(if usage.use_stderr() { failure } else { 0 });
+        }
+    };
+    let outcome = match command {
+        Command::Demo(arguments) => demo::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Audit(command) => command.run(),
+        Command::Host(command) => command.run(),
         Command::Evidence(command) => command.run(),
         Command::Launch(command) => command.run(),
         Command::Firmware(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("cloister: {error:#}");
-        ExitCode::from(UNUSABLE)
+        eprintln!("cloister: {}", with_causes(&error));
+        ExitCode::from(failure)
     })
+}
+
+/// Some errors word their cause into their own message, and it must not be said twice.
+fn with_causes(error: &anyhow::Error) -> String {
+    let causes = error.chain().skip(1).map(ToString::to_string);
+    causes.fold(error.to_string(), |said, cause| if said.contains(&cause) { said } else { format!("{said}: {cause}") })
 }

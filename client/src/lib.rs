@@ -1,1 +1,19 @@
 //! The owner's library: attests a sandbox, claims it and runs a task in it.
+//!
+//! [`Owner::run`] does all of it. Nothing of a [`Job`] is sent before the sandbox's evidence has been accepted, and no
+//! data before the verifier has attested the sandbox for itself and logged the claim.
+
+mod error;
+mod host;
+mod job;
+mod owner;
+mod program;
+mod returned;
+mod session;
+
+pub use error::Error;
+pub use host::Host;
+pub use job::{Item, Job};
+pub use owner::{Observer, Owner, Placement};
+pub use program::{Program, ProgramError};
+pub use returned::ReturnedFiles;

@@ -1,0 +1,73 @@
+//! An accepted bundle, in words.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use cloister_attestation::Assurance;
+use cloister_ledger::audit::{Report, RunReport};
+use cloister_ledger::{Disclosure, Refusals};
+use cloister_protocol::record::LoggedParty;
+
+pub fn report(out: &mut impl Write, report: &Report) -> io::Result<()> {
+    for (number, run) in (1..).zip(&report.runs) {
+        self::run(out, number, run)?;
+    }
+    for refused in &report.turned_away {
+        writeln!(
+            out,
+            "Turned away, {}: a sandbox was given nothing ({})",
+            refused.time,
+            refused.reason.escape_debug()
+        )?;
+    }
+    let simulated = report.runs.iter().filter(|run| run.assurance == Assurance::Simulated).count();
+    let caveat = if simulated > 0 { format!(", {simulated} on SIMULATED hardware") } else { String::new() };
+    writeln!(
+        out,
+        "Accepted: {}, {}{caveat}",
+        counted(report.entries, "entry", "entries"),
+        counted(report.runs.len() as u64, "run", "runs")
+    )?;
+    if !report.assumed.is_empty() {
+        writeln!(out, "{}It assumes that:", if report.anchored { "" } else { "Not anchored (see --trust). " })?;
+    }
+    report.assumed.iter().try_for_each(|assumption| writeln!(out, "  - {assumption}"))
+}
+
+fn run(out: &mut impl Write, number: u64, run: &RunReport) -> io::Result<()> {
+    let assurance = if run.assurance == Assurance::Simulated { "SIMULATED hardware" } else { "hardware" };
+    let purpose = run.purpose.as_ref().map(|purpose| format!(" for {purpose:?}")).unwrap_or_default();
+    let ending = if run.activity.sealed { "sealed" } else { "NOT SEALED: cut short, or still running" };
+    writeln!(out, "Run {number}{purpose}, {}, on {assurance}, {ending}", run.launched)?;
+    writeln!(out, "  sandbox   {}\n  measured  {}\n  workload  {}", run.sandbox, run.measurement, run.workload)?;
+    writeln!(
+        out,
+        "  secrets   {}\n  read      {}",
+        list(&run.secrets, "none"),
+        list(&run.activity.read, "nothing private")
+    )?;
+    for Disclosure { party, tags, usage, exact, .. } in &run.activity.disclosures {
+        let (tags, bound) = (list(tags, "untagged data"), if *exact { "" } else { "up to " });
+        let (requests, bytes) = (counted(usage.requests, "request", "requests"), counted(usage.bytes, "byte", "bytes"));
+        writeln!(out, "  sent      {tags} to {party} ({bound}{requests}, {bytes})")?;
+    }
+    for Refusals { party, tag, reason, count, .. } in &run.activity.refusals {
+        let what = list(tag.as_slice(), "a request");
+        let to = if let LoggedParty::Undeclared(pseudonym) = party {
+            format!("the address {pseudonym}")
+        } else {
+            party.to_string()
+        };
+        writeln!(out, "  refused   {what} to {to} ({reason}, {})", counted(*count, "time", "times"))?;
+    }
+    Ok(())
+}
+
+fn list(items: &[impl Display], if_empty: &str) -> String {
+    let names: Vec<_> = items.iter().map(ToString::to_string).collect();
+    if names.is_empty() { if_empty.to_owned() } else { names.join(", ") }
+}
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

@@ -1,0 +1,106 @@
+//! `cloister host`.
+
+mod child;
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use cloister_attestation::{Fingerprint, Tee};
+use cloister_host::service::{self, Allowance, Config};
+use cloister_image::{PciAddress, Store};
+use serde::{Deserialize, Serialize};
+
+pub use self::child::ChildHost;
+use crate::interrupt::Interrupt;
+use crate::places;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start sandboxes on request and relay their traffic. Prints one line of JSON when it is listening
+    Serve(Serve),
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7410")]
+    listen: SocketAddr,
+    /// Offer simulated hardware too, which protects nothing from this machine's operator
+    #[arg(long)]
+    simulate: bool,
+    /// Let sandboxes reach this private, loopback or link-local destination
+    #[arg(long, value_name = "HOST:PORT|RANGE")]
+    allow: Vec<Allowance>,
+    /// Offer this firmware in place of an image's own
+    #[arg(long, value_name = "FILE")]
+    firmware: Vec<PathBuf>,
+    /// Offer this GPU for passing through
+    #[arg(long, value_name = "PCI_ADDRESS")]
+    gpu: Vec<PciAddress>,
+    #[arg(long, value_name = "N", default_value_t = 16)]
+    max_sandboxes: u16,
+    /// Serve the process that started this one: print a new token, and end when standard input does
+    #[arg(long, hide = true)]
+    for_parent: bool,
+}
+
+/// The line that a host prints once it is listening.
+#[derive(Serialize, Deserialize)]
+pub struct Listening {
+    pub url: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_file: Option<PathBuf>,
+    /// For the owner's `--simulator-root`.
+    pub simulator_roots: std::collections::BTreeMap<Tee, Fingerprint>,
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let Self::Serve(serve) = self;
+        let runtime = tokio::runtime::Runtime::new()?;
+        let interrupt = Interrupt::watch(&runtime)?;
+        let served = runtime.block_on(serve.until(interrupt));
+        runtime.shutdown_background();
+        served.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+impl Serve {
+    async fn until(self, interrupt: Interrupt) -> anyhow::Result<()> {
+        let home = places::home()?;
+        let listener = tokio::net::TcpListener::bind(self.listen).await;
+        let listener =
+            listener.with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
+        let lasting = (!self.for_parent).then(|| service::token(&home)).transpose()?;
+        let (token, token_file) =
+            lasting.map_or_else(|| (service::new_token(), None), |(token, file)| (token, Some(file)));
+
+        let mut config = Config::new(Store::open(places::cache()?)?, token.clone());
+        config.simulator = self.simulate.then(|| service::simulator(&home)).transpose()?;
+        (config.allow, config.firmware, config.gpus) = (self.allow, self.firmware, self.gpu);
+        config.max_sandboxes = self.max_sandboxes.into();
+
+        let roots =
+            config.simulator.iter().flat_map(|simulator| [Tee::Snp, Tee::Tdx].map(|tee| (tee, simulator.root(tee))));
+        let listening = Listening {
+            url: format!("http://{}", listener.local_addr()?),
+            token: self.for_parent.then_some(token),
+            token_file,
+            simulator_roots: roots.collect(),
+        };
+        writeln!(std::io::stdout(), "{}", serde_json::to_string(&listening)?)?;
+
+        let parent_gone = || tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
+        let stop = async {
+            tokio::select! {
+                () = interrupt.wait() => {}
+                _ = async { parent_gone().await }, if self.for_parent => {}
+            }
+        };
+        Ok(service::serve(listener, config, stop).await?)
+    }
+}

@@ -1,0 +1,55 @@
+//! Ctrl-C and SIGTERM: the command gets a moment to end what it started.
+
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+use tokio::sync::watch;
+
+/// The status of a command that was interrupted, as shells have it.
+pub const INTERRUPTED: u8 = 130;
+/// Past this, the process exits wherever it is stuck. Whatever it started watches for that.
+const GRACE: Duration = Duration::from_secs(8);
+
+#[derive(Clone)]
+pub struct Interrupt(watch::Receiver<bool>);
+
+impl Interrupt {
+    pub fn watch(runtime: &Runtime) -> std::io::Result<Self> {
+        let _inside = runtime.enter();
+        let (signal, (sender, receiver)) = (listen()?, watch::channel(false));
+        runtime.spawn(async move {
+            signal.await;
+            sender.send_replace(true);
+            tokio::time::sleep(GRACE).await;
+            std::process::exit(INTERRUPTED.into());
+        });
+        Ok(Self(receiver))
+    }
+
+    pub fn has_come(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    pub async fn wait(mut self) {
+        let _ = self.0.wait_for(|interrupted| *interrupted).await;
+    }
+}
+
+#[cfg(unix)]
+fn listen() -> std::io::Result<impl Future<Output = ()> + use<>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn listen() -> std::io::Result<impl Future<Output = ()> + use<>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { drop(interrupt.recv().await) })
+}

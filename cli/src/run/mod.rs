@@ -1,0 +1,148 @@
+//! `cloister run`.
+
+mod job;
+mod placement;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use cloister_attestation::{Fingerprint, Tee};
+use cloister_client::Job;
+use cloister_image::PciAddress;
+use cloister_policies::SecretName;
+use cloister_protocol::host_api::Backend;
+use cloister_protocol::owner::{Ending, Outcome};
+
+use self::terminal::Terminal;
+use crate::interrupt::{INTERRUPTED, Interrupt};
+use crate::{owner, places};
+
+/// Cloister failed, refused to start, or withheld the output.
+pub const FAILED: u8 = 125;
+const TIMED_OUT: u8 = 124;
+const KILLED: u8 = 137;
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "cloister run [OPTIONS] --policy FILE SCRIPT [ARG]...\n       cloister run [OPTIONS] --policy FILE DIR -- COMMAND..."
+)]
+pub struct Arguments {
+    /// Names the parties, and which tags may go to which
+    #[arg(long, value_name = "FILE")]
+    policy: PathBuf,
+    /// Put a file at /input/<name>. The agent starts with its tag, task.input by default
+    #[arg(long, value_name = "[TAG=]FILE")]
+    input: Vec<PathBuf>,
+    /// Keep a file back until the agent asks for http://cloister/vault/<name>, which gives it the tag
+    #[arg(long, value_name = "[TAG=]FILE")]
+    vault: Vec<PathBuf>,
+    /// Take a secret from this environment variable. The agent's variable holds a handle
+    #[arg(long, value_name = "NAME", value_parser = job::SecretNameParser)]
+    secret: Vec<SecretName>,
+    /// Set a variable for the agent, or pass on yours. It carries no tag
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Where the files under /output come back to. None there is ever replaced
+    #[arg(long, value_name = "DIR", default_value = "output")]
+    output: PathBuf,
+    /// The sandbox's memory, such as 256M or 2G. Half of it can hold files
+    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = job::mebibytes)]
+    memory: u32,
+    /// Stop the agent after this long, such as 90s, 10m or 2h
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = job::seconds)]
+    timeout: u64,
+    #[command(flatten)]
+    sandbox: Sandbox,
+    /// A script and its arguments, or a folder, `--` and a command
+    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
+    words: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where it runs")]
+struct Sandbox {
+    /// Accept simulated hardware. The agent is still confined, but the host could read everything
+    #[arg(long)]
+    simulate: bool,
+    /// qemu for a microVM, or process for namespaces
+    #[arg(long, value_name = "B", default_value = "qemu")]
+    backend: Backend,
+    /// snp or tdx [default: what this machine has, else snp]
+    #[arg(long)]
+    tee: Option<Tee>,
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    vcpus: u32,
+    /// An image's name or digest
+    #[arg(long, value_name = "NAME", default_value = cloister_image::DEFAULT)]
+    image: String,
+    /// Other firmware than the image's. It must be on your list: see `cloister firmware admit`
+    #[arg(long, value_name = "FILE")]
+    firmware: Option<PathBuf>,
+    /// Pass a GPU through. No data is sent until its evidence is accepted too
+    #[arg(long, value_name = "PCI_ADDRESS")]
+    gpu: Vec<PciAddress>,
+    /// What to require of the hardware, in place of the default appraisal policy
+    #[arg(long, value_name = "FILE")]
+    appraisal: Option<PathBuf>,
+    /// Use this host, with the token in CLOISTER_HOST_TOKEN, and start none here
+    #[arg(long, value_name = "URL")]
+    host: Option<String>,
+    /// The root of that host's simulator, which it prints when it starts
+    #[arg(long, value_name = "FINGERPRINT", requires = "simulate", requires = "host")]
+    simulator_root: Vec<Fingerprint>,
+    /// Give up on a sandbox that says nothing for this long, its boot included
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = job::seconds)]
+    patience: u64,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let home = places::home()?;
+    let job = job::read(arguments, &home)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let interrupt = Interrupt::watch(&runtime)?;
+    let mut terminal = Terminal::new(arguments);
+    let attempt = async {
+        let (_own_host, placement) = placement::arrange(&arguments.sandbox, &job, &home)?;
+        let owner = owner::local(&home).await?;
+        anyhow::Ok(owner.run(&job, &placement, &mut terminal, interrupt.clone().wait()).await?)
+    };
+    let outcome = runtime.block_on(attempt);
+    terminal.list_files();
+    if interrupt.has_come() {
+        eprintln!("cloister: interrupted; the sandbox has been stopped");
+        return Ok(ExitCode::from(INTERRUPTED));
+    }
+    let (status, notice) = conclude(outcome?, &job);
+    notice.iter().for_each(|notice| eprintln!("cloister: {notice}"));
+    Ok(ExitCode::from(status))
+}
+
+fn conclude(outcome: Outcome, job: &Job) -> (u8, Option<String>) {
+    let Outcome::Ended { ending, skipped } = outcome else {
+        let tags: Vec<_> = job.tags_hidden_from_caller().into_iter().map(|tag| tag.as_str()).collect();
+        let notice = format!(
+            "output and exit status are withheld, as the agent read data that \"caller\" may not have ({}); \
+             to see them, add \"caller\" to that tag's list under [allow]",
+            tags.join(" or ")
+        );
+        return (FAILED, Some(notice));
+    };
+    if skipped > 0 {
+        eprintln!("cloister: {skipped} items under /output did not come back; only plain files with plain names do");
+    }
+    let (status, notice) = match ending {
+        Ending::Status(status) => return (status, None),
+        Ending::TimedOut => {
+            (TIMED_OUT, format!("the agent was stopped after {} seconds; raise --timeout", job.limits.seconds))
+        }
+        Ending::OutOfMemory => {
+            (KILLED, format!("the agent ran out of its {} MiB; raise --memory", job.limits.memory_mib))
+        }
+        Ending::TooManyRefusals => {
+            (FAILED, "the agent was stopped for too many refused requests; `cloister audit` shows which".to_owned())
+        }
+        _ => (FAILED, "the agent was stopped".to_owned()),
+    };
+    (status, Some(notice))
+}

@@ -1,0 +1,96 @@
+//! Decides where a job runs, and predicts what that sandbox must prove.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, ensure};
+use cloister_attestation::{Policy, Tee};
+use cloister_client::{Host, Job, Placement};
+use cloister_host::service;
+use cloister_image::{FileDigest, FirmwareList, LaunchPlan, Shape};
+use cloister_protocol::host_api::{Backend, Launch};
+use cloister_verifier::Expectation;
+
+use super::Sandbox;
+use crate::host::ChildHost;
+use crate::{launch, places};
+
+pub fn arrange(options: &Sandbox, job: &Job, home: &Path) -> anyhow::Result<(Option<ChildHost>, Placement)> {
+    let shape = Shape { vcpus: options.vcpus, memory_mib: job.limits.memory_mib };
+    shape.check()?;
+    let in_vm = options.backend != Backend::Process;
+    ensure!(
+        in_vm || (options.firmware.is_none() && options.gpu.is_empty()),
+        "--firmware and --gpu need a VM; use --backend qemu"
+    );
+    let appraisal = options.appraisal.as_deref().map(appraisal_policy).transpose()?.unwrap_or_default();
+    let tee = match options.host {
+        Some(_) => options.tee.unwrap_or(Tee::Snp),
+        None => tee_of_this_machine(options)?,
+    };
+    let remote = options.host.as_deref().map(|url| remote_host(url, options)).transpose()?;
+
+    let mut plan = LaunchPlan::new(launch::find_image(&options.image)?, shape, tee);
+    plan.firmware.clone_from(&options.firmware);
+    let measurement =
+        if in_vm { plan.predict(&FirmwareList::in_home(home))? } else { plan.image.predict_process(tee)? };
+    let mut expectation = Expectation::new(measurement);
+    expectation.policy = appraisal;
+    expectation.simulated_roots.clone_from(&options.simulator_root);
+
+    let (child, host) = match remote {
+        Some(host) => (None, host),
+        None => {
+            let (child, listening) = ChildHost::start(home, &places::cache()?, &host_options(options, job))?;
+            expectation.simulated_roots.extend(listening.simulator_roots.get(&tee));
+            (Some(child), Host::new(&listening.url, &listening.token.unwrap_or_default())?)
+        }
+    };
+    let launch = Launch {
+        image: plan.image.digest().to_string(),
+        backend: options.backend,
+        tee: tee.to_string(),
+        simulate: options.simulate,
+        vcpus: shape.vcpus,
+        memory_mib: shape.memory_mib,
+        firmware: plan.firmware.map(fs::read).transpose()?.map(|bytes| FileDigest::of(&bytes).to_string()),
+        gpus: options.gpu.iter().map(ToString::to_string).collect(),
+    };
+    let mut placement = Placement::new(host, launch, expectation);
+    placement.patience = Duration::from_secs(options.patience);
+    Ok((child, placement))
+}
+
+/// Also finds out early what this machine lacks, before an image is built for nothing.
+fn tee_of_this_machine(options: &Sandbox) -> anyhow::Result<Tee> {
+    let check = |tee| service::check(options.backend, tee, options.simulate).map(|()| tee);
+    Ok(match options.tee {
+        Some(tee) => check(tee)?,
+        None => check(Tee::Snp).or_else(|no_snp| check(Tee::Tdx).map_err(|_| no_snp))?,
+    })
+}
+
+fn remote_host(url: &str, options: &Sandbox) -> anyhow::Result<Host> {
+    ensure!(
+        !options.simulate || !options.simulator_root.is_empty(),
+        "another host's simulator has a root of its own; pin it with --simulator-root, from the line that the host prints"
+    );
+    let token = env::var("CLOISTER_HOST_TOKEN").ok();
+    Ok(Host::new(url, &token.context("--host needs that host's token in CLOISTER_HOST_TOKEN; ask its operator")?)?)
+}
+
+/// The run's own host offers just what the run names.
+fn host_options(options: &Sandbox, job: &Job) -> Vec<OsString> {
+    let origins = job.policy.parties().values().map(|party| party.url.origin());
+    let allowed = origins.map(|origin| format!("--allow={}:{}", origin.host(), origin.port()).into());
+    let gpus = options.gpu.iter().map(|gpu| format!("--gpu={gpu}").into());
+    let firmware = options.firmware.iter().flat_map(|path| ["--firmware".into(), path.into()]);
+    allowed.chain(gpus).chain(firmware).chain(options.simulate.then(|| "--simulate".into())).collect()
+}
+
+fn appraisal_policy(path: &Path) -> anyhow::Result<Policy> {
+    let read = || anyhow::Ok(Policy::from_toml(fs::read(path)?)?);
+    read().with_context(|| format!("cannot use the appraisal policy {}", path.display()))
+}

@@ -1,0 +1,55 @@
+//! Shows a run as it happens.
+
+use std::io::{self, Write};
+
+use cloister_client::{Observer, ReturnedFiles};
+use cloister_identity::Verdict;
+use cloister_protocol::RelativePath;
+use cloister_protocol::owner::Sink;
+
+use super::Arguments;
+
+const FILES_LISTED: usize = 10;
+
+pub struct Terminal<'a> {
+    arguments: &'a Arguments,
+    files: ReturnedFiles,
+}
+
+impl<'a> Terminal<'a> {
+    pub fn new(arguments: &'a Arguments) -> Self {
+        Self { arguments, files: ReturnedFiles::new(arguments.output.clone()) }
+    }
+
+    pub fn list_files(&self) {
+        match self.files.saved() {
+            few if few.len() <= FILES_LISTED => {
+                few.iter().for_each(|path| eprintln!("cloister: saved {}", path.display()))
+            }
+            many => eprintln!("cloister: saved {} files under {}", many.len(), self.arguments.output.display()),
+        }
+    }
+}
+
+impl Observer for Terminal<'_> {
+    fn attested(&mut self, verdict: &Verdict) {
+        let caveat = match (verdict.assurance.as_str(), &self.arguments.sandbox.host) {
+            ("hardware", Some(_)) => "on hardware",
+            ("hardware", None) => "on hardware; this machine's operator can still read your files and this process",
+            _ => "on SIMULATED hardware, which confines the agent but not the host",
+        };
+        eprintln!("cloister: attested {:.20}… {caveat}", verdict.measurement);
+    }
+
+    fn file(&mut self, path: &RelativePath) -> io::Result<()> {
+        self.files.begin(path)
+    }
+
+    fn write(&mut self, sink: Sink, bytes: &[u8]) -> io::Result<()> {
+        match sink {
+            Sink::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            Sink::Stderr => io::stderr().write_all(bytes),
+            Sink::File => self.files.write(bytes),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+use std::io;
+use std::time::Duration;
+
+use cloister_policies::SecretName;
+use cloister_protocol::Failure;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(
+        "the policy gives the secret {0} to no party; add it to a party's secrets, as {{ {0} = \"Authorization\" }}"
+    )]
+    UnusedSecret(SecretName),
+    #[error("the value of the secret {0} is also in {1}, where the agent could read it; take it out of there")]
+    ExposedSecret(SecretName, String),
+    #[error("two files are both called {0}; rename one")]
+    RepeatedName(String),
+    #[error("the code and data take {needed_mib} MiB, and this sandbox holds {room_mib} MiB; raise --memory")]
+    TooLarge { needed_mib: u64, room_mib: u32 },
+    #[error("{0:?} is not a host's URL; write it as http://host:port or https://host")]
+    HostUrl(String),
+    #[error("cannot reach the host at {url}: {cause}; check the URL, and that `cloister host serve` is running there")]
+    HostUnreachable { url: String, cause: String },
+    #[error("the host refused: {0}")]
+    HostRefused(String),
+    #[error(transparent)]
+    Verifier(#[from] cloister_verifier::Error),
+    #[error("the verdict on the sandbox is not the verifier's, or not about this connection; nothing was sent")]
+    Verdict,
+    #[error(
+        "the sandbox is already claimed by someone else, so nothing was sent to it; run again, or use another host"
+    )]
+    AlreadyClaimed,
+    #[error("the sandbox failed: {0}")]
+    Sandbox(#[from] Failure),
+    #[error("the sandbox ended before its run did ({0}); run `cloister doctor` on the host, or raise --memory")]
+    Lost(String),
+    #[error(
+        "the sandbox has not answered for {seconds} seconds ({host_says}); on a slow or busy host, raise --patience",
+        seconds = patience.as_secs()
+    )]
+    Silent { patience: Duration, host_says: String },
+    #[error("cannot keep the run's output: {0}")]
+    Output(io::Error),
+    #[error("interrupted; the sandbox has been stopped")]
+    Interrupted,
+}
+
+/// Every other I/O is on the connection to the sandbox.
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        Self::Lost(printable(&cause.to_string()))
+    }
+}
+
+/// For words that the host chose, and that will reach a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().filter(|character| !character.is_control()).take(600).collect()
+}

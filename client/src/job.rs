@@ -1,0 +1,104 @@
+//! What an owner wants run, and the mistakes that can be found in it before anything starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use cloister_policies::{Label, PartyName, Policy, SecretName, Tag};
+use cloister_protocol::RelativePath;
+use cloister_protocol::owner::{Data, Limits, Place, Task};
+use cloister_protocol::verifier::Secret;
+
+use crate::{Error, Program, ProgramError, program};
+
+/// A shorter secret would turn up in code by chance.
+const LEAST_SEARCHED: usize = 8;
+
+#[non_exhaustive]
+pub struct Job {
+    pub policy: Policy,
+    pub program: Program,
+    pub limits: Limits,
+    pub arguments: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub data: Vec<Item>,
+    pub secrets: BTreeMap<SecretName, Secret>,
+}
+
+/// One piece of private data.
+#[non_exhaustive]
+pub struct Item {
+    pub name: RelativePath,
+    pub tag: Tag,
+    pub place: Place,
+    pub bytes: Vec<u8>,
+}
+
+impl Item {
+    /// Named by the file's base name.
+    pub fn read(path: &Path, tag: Tag, place: Place, max_bytes: u64) -> Result<Self, ProgramError> {
+        let bytes =
+            program::read(path, max_bytes)?.ok_or_else(|| ProgramError::TooLarge(path.to_owned(), max_bytes))?;
+        Ok(Self { name: program::relative(path.file_name().map_or(path, Path::new))?, tag, place, bytes })
+    }
+}
+
+impl Job {
+    pub fn new(policy: Policy, program: Program, limits: Limits) -> Self {
+        let (environment, secrets) = Default::default();
+        Self { policy, program, limits, arguments: Vec::new(), environment, data: Vec::new(), secrets }
+    }
+
+    /// The tags that the caller may not have. If the agent reads one, its output is withheld.
+    pub fn tags_hidden_from_caller(&self) -> BTreeSet<&Tag> {
+        let hidden = |tag: &&Tag| self.policy.check(&Label::from_iter([(*tag).clone()]), &PartyName::caller()).is_err();
+        self.data.iter().map(|item| &item.tag).filter(hidden).collect()
+    }
+
+    /// [`Owner::run`](crate::Owner::run) calls this too.
+    pub fn check(&self) -> Result<(), Error> {
+        let mut names = BTreeSet::new();
+        if let Some(item) = self.data.iter().find(|item| !names.insert((item.place == Place::Vault, &item.name))) {
+            return Err(Error::RepeatedName(item.name.to_string()));
+        }
+        let size: u64 = self.contents().map(|(_, bytes)| bytes.len() as u64).sum();
+        if size > u64::from(self.limits.disk_mib) << 20 {
+            return Err(Error::TooLarge { needed_mib: size.div_ceil(1 << 20), room_mib: self.limits.disk_mib });
+        }
+        for (name, secret) in &self.secrets {
+            if !self.policy.uses_secret(name) {
+                return Err(Error::UnusedSecret(name.clone()));
+            }
+            if let Some(place) = self.find(secret.expose()) {
+                return Err(Error::ExposedSecret(name.clone(), place));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn task(&self) -> Task {
+        let data = self.data.iter().map(|Item { name, tag, place, bytes }| Data {
+            name: name.clone(),
+            tag: tag.clone(),
+            place: *place,
+            size: bytes.len() as u64,
+        });
+        Task { arguments: self.arguments.clone(), environment: self.environment.clone(), data: data.collect() }
+    }
+
+    fn contents(&self) -> impl Iterator<Item = (&RelativePath, &[u8])> {
+        self.program.contents().chain(self.data.iter().map(|item| (&item.name, &item.bytes[..])))
+    }
+
+    /// Where the agent could read `value`, as in a `.env` file among its code.
+    fn find(&self, value: &str) -> Option<String> {
+        if value.len() < LEAST_SEARCHED {
+            return None;
+        }
+        let mut words = self.program.command().iter().chain(&self.arguments).chain(self.environment.values());
+        if words.any(|word| word.contains(value)) {
+            return Some("the arguments or --env".to_owned());
+        }
+        let finder = memchr::memmem::Finder::new(value);
+        self.contents().find(|(_, bytes)| finder.find(bytes).is_some()).map(|(name, _)| format!("the file {name}"))
+    }
+}

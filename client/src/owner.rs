@@ -1,0 +1,93 @@
+//! One run, from launch to destruction.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use cloister_identity::{SigningKey, Verdict};
+use cloister_protocol::RelativePath;
+use cloister_protocol::host_api::Launch;
+use cloister_protocol::owner::{Outcome, Sink};
+use cloister_verifier::{Expectation, Verifier};
+use tokio::time::timeout;
+
+use crate::session::Session;
+use crate::{Error, Host, Job};
+
+const DESTROY_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Whoever the data belongs to. The key must be enrolled with the verifier.
+pub struct Owner {
+    pub(crate) key: SigningKey,
+    pub(crate) verifier: Verifier,
+}
+
+/// Where a job runs, and what that sandbox must prove.
+#[non_exhaustive]
+pub struct Placement {
+    pub host: Host,
+    pub launch: Launch,
+    pub expectation: Expectation,
+    /// How long to wait for a sandbox that says nothing, its boot included.
+    pub patience: Duration,
+}
+
+/// Receives a run as it happens.
+pub trait Observer {
+    /// The sandbox's evidence was accepted. Nothing has been sent to it yet.
+    fn attested(&mut self, verdict: &Verdict);
+    /// Later bytes for [`Sink::File`] belong to this file.
+    fn file(&mut self, path: &RelativePath) -> io::Result<()>;
+    fn write(&mut self, sink: Sink, bytes: &[u8]) -> io::Result<()>;
+}
+
+impl Placement {
+    pub fn new(host: Host, launch: Launch, expectation: Expectation) -> Self {
+        Self { host, launch, expectation, patience: Duration::from_secs(120) }
+    }
+}
+
+impl Owner {
+    pub fn new(key: SigningKey, verifier: Verifier) -> Self {
+        Self { key, verifier }
+    }
+
+    /// Runs the job in a new sandbox, which is gone when this returns. `stop` ends it early, with its log sealed.
+    pub async fn run(
+        &self,
+        job: &Job,
+        placement: &Placement,
+        observer: &mut impl Observer,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Outcome, Error> {
+        job.check()?;
+        let (host, mut stop) = (&placement.host, pin!(stop));
+        let id = tokio::select! {
+            id = placement.within_patience(host.launch(&placement.launch)) => id?,
+            () = &mut stop => return Err(Error::Interrupted),
+        };
+        let outcome = async {
+            let attest = async { Session::attest(self, host.connect(&id).await?, placement, observer).await };
+            let session = tokio::select! {
+                session = placement.within_patience(attest) => session?,
+                () = &mut stop => return Err(Error::Interrupted),
+            };
+            session.run(job, observer, stop).await
+        }
+        .await;
+        let host_says = timeout(DESTROY_PATIENCE, host.destroy(&id)).await.ok().and_then(Result::ok);
+        outcome.map_err(|error| match (error, host_says) {
+            (Error::Lost(_) | Error::Verifier(cloister_verifier::Error::Channel(_)), Some(how)) => Error::Lost(how),
+            (Error::Lost(_), None) => Error::Lost("its host is gone too".to_owned()),
+            (Error::Silent { patience, .. }, Some(host_says)) => Error::Silent { patience, host_says },
+            (error, _) => error,
+        })
+    }
+}
+
+impl Placement {
+    pub(crate) async fn within_patience<T>(&self, step: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let silent = || Error::Silent { patience: self.patience, host_says: "nor has its host".to_owned() };
+        timeout(self.patience, step).await.unwrap_or_else(|_| Err(silent()))
+    }
+}

@@ -1,0 +1,124 @@
+//! The agent's code, read into memory so that what is signed is what is sent.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::{fs, mem};
+
+use cloister_identity::Digest;
+use cloister_protocol::workload::{Code, Entry, MAX_FILES};
+use cloister_protocol::{RelativePath, UnsafePath};
+use walkdir::WalkDir;
+
+/// A command and the folder that it runs in. None of it carries a tag.
+#[derive(Clone, Debug)]
+pub struct Program {
+    command: Vec<String>,
+    entries: Vec<(Entry, Vec<u8>)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProgramError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Name(#[from] UnsafePath),
+    #[error("the name of {} is not UTF-8; rename it", .0.display())]
+    Encoding(PathBuf),
+    #[error("{} has over {MAX_FILES} files; name a folder that holds only the agent's code", .0.display())]
+    TooManyFiles(PathBuf),
+    #[error("{} is over the sandbox's {} MiB; leave out what the agent does not need, or raise --memory", .0.display(), .1 >> 20)]
+    TooLarge(PathBuf, u64),
+}
+
+impl Program {
+    /// One file. `.py` runs under Python and `.sh` under bash; anything else must be able to run by itself.
+    pub fn script(path: &Path, max_bytes: u64) -> Result<Self, ProgramError> {
+        let name = relative(path.file_name().map_or(path, Path::new))?;
+        let interpreter = match path.extension().map(|extension| extension.to_ascii_lowercase()) {
+            Some(extension) if extension == "py" => Some("python3".to_owned()),
+            Some(extension) if extension == "sh" => Some("bash".to_owned()),
+            _ => None,
+        };
+        let command = interpreter.into_iter().chain([format!("./{name}")]).collect();
+        let bytes = read(path, max_bytes)?.ok_or_else(|| ProgramError::TooLarge(path.to_owned(), max_bytes))?;
+        Ok(Self { command, entries: vec![file(name, bytes, true)] })
+    }
+
+    /// A copy of `folder`, but for whatever is at one of the paths in `except`. Links stay links.
+    pub fn folder(folder: &Path, command: Vec<String>, except: &[&Path], max_bytes: u64) -> Result<Self, ProgramError> {
+        let unreadable = |path: &Path, cause| ProgramError::Unreadable { path: path.to_owned(), cause };
+        let root = folder.canonicalize().map_err(|cause| unreadable(folder, cause))?;
+        let except: Vec<_> = except.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let walk = WalkDir::new(&root).min_depth(1).sort_by_file_name().into_iter();
+        let (mut entries, mut room) = (Vec::new(), max_bytes);
+        for found in walk.filter_entry(|found| !except.iter().any(|path| path == found.path())) {
+            let found = found.map_err(|error| unreadable(&error.path().unwrap_or(folder).to_owned(), error.into()))?;
+            let (source, kind) = (found.path(), found.file_type());
+            let path = relative(source.strip_prefix(&root).unwrap_or(source))?;
+            if entries.len() == MAX_FILES {
+                return Err(ProgramError::TooManyFiles(folder.to_owned()));
+            } else if kind.is_dir() {
+                entries.push((Entry::Folder { path }, Vec::new()));
+            } else if kind.is_symlink() {
+                let target = fs::read_link(source).map_err(|cause| unreadable(source, cause))?;
+                let target = target.to_str().ok_or_else(|| ProgramError::Encoding(source.to_owned()))?.to_owned();
+                entries.push((Entry::Link { path, target }, Vec::new()));
+            } else if kind.is_file() {
+                let bytes = read(source, room)?.ok_or_else(|| ProgramError::TooLarge(folder.to_owned(), max_bytes))?;
+                room -= bytes.len() as u64;
+                let executable = is_executable(source, &bytes);
+                entries.push(file(path, bytes, executable));
+            }
+        }
+        Ok(Self { command, entries })
+    }
+
+    /// Drops every file that is a copy of private data, which would reach the agent with no tag. Gives their names.
+    pub fn leave_out_copies(&mut self, private: &[&[u8]]) -> Vec<RelativePath> {
+        let is_copy = |(_, bytes): &(Entry, Vec<u8>)| !bytes.is_empty() && private.contains(&&bytes[..]);
+        let (copies, rest): (Vec<_>, _) = mem::take(&mut self.entries).into_iter().partition(is_copy);
+        self.entries = rest;
+        copies.iter().map(|(entry, _)| entry.path().clone()).collect()
+    }
+
+    pub(crate) fn code(&self) -> Code {
+        Code { command: self.command.clone(), entries: self.entries.iter().map(|(entry, _)| entry.clone()).collect() }
+    }
+
+    pub(crate) fn command(&self) -> &[String] {
+        &self.command
+    }
+
+    /// In the order of [`Self::code`]. Only files have bytes.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = (&RelativePath, &[u8])> {
+        self.entries.iter().map(|(entry, bytes)| (entry.path(), &bytes[..]))
+    }
+}
+
+fn file(path: RelativePath, bytes: Vec<u8>, executable: bool) -> (Entry, Vec<u8>) {
+    (Entry::File { path, size: bytes.len() as u64, executable, digest: Digest::of(&bytes) }, bytes)
+}
+
+/// `None` if it is longer than `limit`. A pipe does as well as a file.
+pub(crate) fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>, ProgramError> {
+    let mut bytes = Vec::new();
+    let read = fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
+    let length = read.map_err(|cause| ProgramError::Unreadable { path: path.to_owned(), cause })?;
+    Ok((length as u64 <= limit).then_some(bytes))
+}
+
+pub(crate) fn relative(path: &Path) -> Result<RelativePath, ProgramError> {
+    let parts: Option<Vec<_>> = path.iter().map(|part| part.to_str()).collect();
+    Ok(parts.ok_or_else(|| ProgramError::Encoding(path.to_owned()))?.join("/").try_into()?)
+}
+
+#[cfg(unix)]
+fn is_executable(path: &Path, _: &[u8]) -> bool {
+    path.metadata().is_ok_and(|about| std::os::unix::fs::MetadataExt::mode(&about) & 0o100 != 0)
+}
+
+#[cfg(not(unix))]
+fn is_executable(_: &Path, bytes: &[u8]) -> bool {
+    bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF")
+}

@@ -1,0 +1,157 @@
+//! The owner's end of an attested channel.
+
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use cloister_identity::channel::{self, Binding};
+use cloister_identity::{Hashed, Signed, frame};
+use cloister_protocol::Failure;
+use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
+use cloister_protocol::owner::{Event, Outcome, Pulse, Request};
+use cloister_protocol::workload::{Claim, Claimed, Workload};
+use cloister_verifier::Admission;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{Error, Job, Observer, Owner, Placement};
+
+/// How long a stopped sandbox gets to seal its log.
+const SEAL_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_CHUNK: u32 = 1 << 20;
+
+/// A connection to an unclaimed sandbox whose evidence the verifier has accepted.
+pub struct Session<'a> {
+    requests: Requests<'a>,
+    incoming: Incoming,
+}
+
+struct Requests<'a> {
+    owner: &'a Owner,
+    placement: &'a Placement,
+    binding: Binding,
+    opener: Opener,
+}
+
+type Log = tokio::task::JoinHandle<Result<(), cloister_verifier::Error>>;
+
+impl<'a> Session<'a> {
+    pub async fn attest(
+        owner: &'a Owner,
+        transport: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        placement: &'a Placement,
+        observer: &mut impl Observer,
+    ) -> Result<Self, Error> {
+        let offer = channel::connect(transport, &owner.key).await?;
+        let binding = *offer.binding();
+        let verdict =
+            owner.verifier.appraise(owner.key.did(), &binding, offer.evidence(), &placement.expectation).await?;
+        let verdict = verdict.verify(&owner.verifier.did()).map_err(|_| Error::Verdict)?;
+        let channel = offer.accept(&verdict).map_err(|_| Error::Verdict)?;
+        if binding.claim.is_some() {
+            return Err(Error::AlreadyClaimed);
+        }
+        observer.attested(&verdict);
+        let (opener, incoming) = mux::start(channel.into_stream(), End::Outside);
+        Ok(Self { requests: Requests { owner, placement, binding, opener }, incoming })
+    }
+
+    pub async fn run(
+        self,
+        job: &Job,
+        observer: &mut impl Observer,
+        mut stop: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<Outcome, Error> {
+        let Self { requests, incoming } = self;
+        let work = async {
+            let (events, log) = tokio::select! {
+                started = requests.start(job) => started?,
+                () = &mut stop => return Err(Error::Interrupted),
+            };
+            let (events, mut running) = tokio::io::split(events);
+            let stopped = async {
+                stop.await;
+                let _ = running.shutdown().await;
+                tokio::time::sleep(SEAL_PATIENCE).await;
+            };
+            let outcome = tokio::select! {
+                outcome = receive(events, observer) => outcome?,
+                () = stopped => return Err(Error::Interrupted),
+            };
+            // The sandbox says that its log is sealed; the verifier must agree.
+            log.await.map_err(|_| Error::Interrupted)??;
+            Ok(outcome)
+        };
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            Err(error) = watch_pulse(incoming, requests.placement) => Err(error),
+        }
+    }
+}
+
+impl Requests<'_> {
+    async fn start(&self, job: &Job) -> Result<(Stream, Log), Error> {
+        self.claim(job).await?;
+        let Self { owner, placement, binding, opener } = self;
+        let admission =
+            Admission::new(owner.key.did(), binding.attester, placement.expectation.clone(), job.secrets.clone());
+        let admitted = owner.verifier.admit(opener.open(&Request::Verifier).await?, admission).await?;
+        let log = tokio::spawn(admitted.keep_log());
+        let mut stream = opener.open(&Request::Run(job.task())).await?;
+        send_all(&mut stream, job.data.iter().map(|item| &item.bytes[..])).await;
+        Ok((stream, log))
+    }
+
+    async fn claim(&self, job: &Job) -> Result<(), Error> {
+        let code = Hashed::new(job.program.code());
+        let workload = Hashed::new(Workload { policy: job.policy.clone(), code: code.digest() });
+        let claim = Claim {
+            workload: workload.digest(),
+            verifier: self.owner.verifier.did(),
+            sandbox: self.binding.attester,
+            binder: self.binding.binder,
+        };
+        let claimed = Box::new(Claimed { claim: Signed::new(claim, &self.owner.key), workload });
+        let mut stream = self.opener.open(&Request::Claim { claimed, code, limits: job.limits }).await?;
+        frame::read::<Result<(), Failure>>(&mut stream).await??;
+        send_all(&mut stream, job.program.contents().map(|(_, bytes)| bytes)).await;
+        Ok(frame::read::<Result<(), Failure>>(&mut stream).await??)
+    }
+}
+
+/// Returns only when the sandbox has died or hung.
+async fn watch_pulse(mut incoming: Incoming, placement: &Placement) -> Result<std::convert::Infallible, Error> {
+    let opened = async {
+        let mut pulse = incoming.next().await?;
+        frame::read::<Pulse>(&mut pulse).await?;
+        Ok(pulse)
+    };
+    let mut pulse = placement.within_patience(opened).await?;
+    loop {
+        placement.within_patience(async { Ok(pulse.read_u8().await?) }).await?;
+    }
+}
+
+/// A failure is left for the next read to find: if the sandbox stopped reading, its answer says why.
+async fn send_all(stream: &mut Stream, contents: impl Iterator<Item = &[u8]>) {
+    for bytes in contents {
+        if stream.write_all(bytes).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn receive(events: impl AsyncRead, observer: &mut impl Observer) -> Result<Outcome, Error> {
+    let (mut events, mut buffer) = (pin!(events), Vec::new());
+    loop {
+        match frame::read(&mut events).await? {
+            Event::File(path) => observer.file(&path).map_err(Error::Output)?,
+            Event::Chunk { sink, size: size @ ..=MAX_CHUNK } => {
+                buffer.resize(size as usize, 0);
+                events.read_exact(&mut buffer).await?;
+                observer.write(sink, &buffer).map_err(Error::Output)?;
+            }
+            Event::Chunk { .. } => return Err(Failure::new("it sent more at once than the limit").into()),
+            Event::End(outcome) => return Ok(outcome?),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Which addresses the relay dials. This protects the host's own network from its tenants; private data is protected
+//! by the supervisor.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use tokio::net::{TcpStream, lookup_host};
+
+const DIAL_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Special-purpose ranges of IPv4, and those inside IPv6's global range that can tunnel to them.
+static NOT_PUBLIC: LazyLock<[IpNet; 14]> = LazyLock::new(|| {
+    [
+        "0.0.0.0/8",
+        "10.0.0.0/8",
+        "100.64.0.0/10",
+        "127.0.0.0/8",
+        "168.63.129.16/32",
+        "169.254.0.0/16",
+        "172.16.0.0/12",
+        "192.0.0.0/24",
+        "192.88.99.0/24",
+        "192.168.0.0/16",
+        "198.18.0.0/15",
+        "224.0.0.0/3",
+        "2001::/23",
+        "2002::/16",
+    ]
+    .map(|range| range.parse().expect("each is a valid range"))
+});
+
+/// A destination that may be reached although it is not on the public internet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Allowance {
+    /// `HOST:PORT`, as a policy spells it, whatever it resolves to.
+    Named { host: String, port: u16 },
+    /// `10.0.0.0/8`, on any port.
+    Range(IpNet),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write HOST:PORT, or a range such as 10.1.0.0/16")]
+pub struct InvalidAllowance;
+
+pub struct Egress(Vec<Allowance>);
+
+impl Egress {
+    pub fn new(allowances: &[Allowance]) -> Self {
+        Self(allowances.to_vec())
+    }
+
+    /// Connects to the very addresses that were judged, so that a name cannot change its answer in between.
+    pub async fn dial(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+        let resolved = lookup_host((host, port)).await;
+        let resolved =
+            resolved.map_err(|error| io::Error::other(format!("the host cannot resolve the name: {error}")))?;
+        let mut outcome = Err(io::Error::other(
+            "the host does not dial private, loopback or link-local addresses; its operator can add this one with --allow",
+        ));
+        for address in resolved.filter(|address| self.permits(host, *address)) {
+            outcome = tokio::time::timeout(DIAL_PATIENCE, TcpStream::connect(address))
+                .await
+                .unwrap_or_else(|late| Err(late.into()));
+            if let Ok(connection) = &outcome {
+                connection.set_nodelay(true)?;
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn permits(&self, name: &str, address: SocketAddr) -> bool {
+        let ip = as_routed(address.ip());
+        is_public(ip)
+            || self.0.iter().any(|allowance| match allowance {
+                Allowance::Named { host, port } => host.eq_ignore_ascii_case(name) && *port == address.port(),
+                Allowance::Range(range) => range.contains(&ip),
+            })
+    }
+}
+
+/// An IPv4 address written as IPv6, mapped or behind NAT64, is judged as IPv4.
+fn as_routed(ip: IpAddr) -> IpAddr {
+    match ip.to_canonical() {
+        IpAddr::V6(ip) if ip.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            Ipv4Addr::from_bits(ip.to_bits() as u32).into()
+        }
+        other => other,
+    }
+}
+
+fn is_public(ip: IpAddr) -> bool {
+    let global = match ip {
+        IpAddr::V4(_) => true,
+        IpAddr::V6(ip) => ip.segments()[0] >> 13 == 1,
+    };
+    global && !NOT_PUBLIC.iter().any(|range| range.contains(&ip))
+}
+
+impl FromStr for Allowance {
+    type Err = InvalidAllowance;
+
+    fn from_str(text: &str) -> Result<Self, InvalidAllowance> {
+        if text.contains('/') {
+            return text.parse().map(Self::Range).map_err(|_| InvalidAllowance);
+        }
+        let (host, port) = text.rsplit_once(':').filter(|(host, _)| !host.is_empty()).ok_or(InvalidAllowance)?;
+        Ok(Self::Named {
+            host: host.trim_matches(['[', ']']).to_owned(),
+            port: port.parse().map_err(|_| InvalidAllowance)?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only judges: nothing is dialled.
+    fn permits(allowed: &[&str], name: &str, address: &str) -> bool {
+        Egress(allowed.iter().map(|text| text.parse().unwrap()).collect()).permits(name, address.parse().unwrap())
+    }
+
+    #[test]
+    fn only_public_addresses_pass_unless_allowed() {
+        for ip in ["203.0.113.7", "[2001:db8::1]", "[::ffff:203.0.113.7]", "[64:ff9b::203.0.113.7]"] {
+            assert!(permits(&[], "a.test", &format!("{ip}:443")), "{ip}");
+        }
+        for ip in [
+            "127.0.0.1",
+            "0.0.0.0",
+            "10.1.2.3",
+            "172.31.0.1",
+            "192.168.0.1",
+            "169.254.1.1",
+            "100.64.0.1",
+            "255.255.255.255",
+            "[::1]",
+            "[::]",
+            "[fe80::1]",
+            "[fd00::1]",
+            "[::ffff:127.0.0.1]",
+            "[64:ff9b::10.0.0.1]",
+            "[2002:a00:1::]",
+        ] {
+            assert!(!permits(&[], "a.test", &format!("{ip}:443")), "{ip}");
+        }
+    }
+
+    #[test]
+    fn an_allowance_covers_its_own_name_and_port_or_range() {
+        let allowed = ["localhost:8443", "[::1]:9000", "10.1.0.0/16"];
+        assert!(permits(&allowed, "localhost", "127.0.0.1:8443"));
+        assert!(permits(&allowed, "::1", "[::1]:9000"));
+        assert!(permits(&allowed, "db.test", "10.1.2.3:1"));
+        assert!(!permits(&allowed, "localhost", "127.0.0.1:8444"));
+        assert!(!permits(&allowed, "other.test", "127.0.0.1:8443"));
+        assert!(!permits(&allowed, "db.test", "10.2.0.1:1"));
+    }
+}

@@ -1,0 +1,14 @@
+//! End-to-end tests: the real `cloister` binary against mock parties on loopback, judged by what the mocks received.
+//!
+//! They are one program, because linking is slow.
+#![allow(clippy::unwrap_used)]
+
+mod audit;
+mod bad_input;
+mod claims;
+mod compartment;
+mod gateway;
+mod impostors;
+mod remote_host;
+mod run;
+mod support;

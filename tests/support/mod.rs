@@ -1,0 +1,57 @@
+//! What the tests share.
+
+mod command;
+mod host;
+mod mock;
+mod scene;
+mod tap;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use tokio::runtime::Runtime;
+
+pub use self::command::{Finished, Running, cloister, finish, image};
+pub use self::host::{RealHost, serve_as_host};
+pub use self::mock::{Mock, reply};
+pub use self::scene::Scene;
+pub use self::tap::Tap;
+
+pub const BACKENDS: [&str; 2] = ["process", "qemu"];
+
+/// Runs the mocks.
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// A value that can be anywhere only because it was sent there.
+pub fn canary() -> String {
+    hex::encode(cloister_identity::random::<16>())
+}
+
+/// Whether `value` is in `bytes`: plain, as hex, or in base64 at any alignment.
+pub fn holds(bytes: impl AsRef<[u8]>, value: &str) -> bool {
+    let aligned = (0..3).map(|skip| STANDARD.encode(value.as_bytes()[skip..].as_chunks::<3>().0.as_flattened()));
+    let mut forms = [value.to_owned(), hex::encode(value)].into_iter().chain(aligned);
+    forms.any(|form| memchr::memmem::find(bytes.as_ref(), form.as_bytes()).is_some())
+}
+
+pub fn files_below(folder: &Path) -> Vec<PathBuf> {
+    let found = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
+    found.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+}
+
+pub fn files_holding(folder: &Path, value: &str) -> Vec<PathBuf> {
+    files_below(folder).into_iter().filter(|path| holds(std::fs::read(path).unwrap_or_default(), value)).collect()
+}
+
+/// The limit is only there so that a fault ends the test.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(180), "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,54 @@
+//! A recording of a TCP port's traffic.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::RUNTIME;
+
+type Recording = Arc<Mutex<Vec<u8>>>;
+
+/// Listens on a port of its own, and passes everything on.
+pub struct Tap {
+    pub port: u16,
+    sent: Recording,
+    answered: Recording,
+}
+
+impl Tap {
+    pub fn before(server: u16) -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let tap = Self { port: listener.local_addr().unwrap().port(), sent: Arc::default(), answered: Arc::default() };
+        let (sent, answered) = (tap.sent.clone(), tap.answered.clone());
+        RUNTIME.spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", server)).await else { continue };
+                let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
+                tokio::spawn(copy(from_client, to_server, sent.clone()));
+                tokio::spawn(copy(from_server, to_client, answered.clone()));
+            }
+        });
+        tap
+    }
+
+    /// What clients sent.
+    pub fn sent(&self) -> Vec<u8> {
+        self.sent.lock().unwrap().clone()
+    }
+
+    pub fn both_ways(&self) -> Vec<u8> {
+        [self.sent(), self.answered.lock().unwrap().clone()].concat()
+    }
+}
+
+async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, recording: Recording) -> std::io::Result<()> {
+    to.as_ref().set_nodelay(true)?;
+    let mut buffer = vec![0; 1 << 16];
+    while let length @ 1.. = from.read(&mut buffer).await? {
+        recording.lock().unwrap().extend_from_slice(&buffer[..length]);
+        to.write_all(&buffer[..length]).await?;
+    }
+    Ok(())
+}
