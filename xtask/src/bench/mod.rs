@@ -1,5 +1,7 @@
 //! Each benchmark measures Cloister and a baseline in turns, so that both meet the same noise.
 
+mod run;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -16,7 +18,10 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Name {}
+enum Name {
+    /// A whole `cloister run` against a bare boot
+    Run,
+}
 
 /// One comparison. Lower is better.
 #[derive(Serialize)]
@@ -29,7 +34,9 @@ pub struct Row {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let rows: Vec<Row> = match arguments.name {};
+    let rows: Vec<Row> = match arguments.name {
+        Name::Run => run::rows()?,
+    };
     for Row { name, ours, baseline, baseline_name, unit } in &rows {
         println!("{name}: {ours:.3} {unit}, {:.2} times {baseline_name} ({baseline:.3} {unit})", ours / baseline);
     }
