@@ -50,16 +50,6 @@ impl<'a> Firmware<'a> {
         self.table.get(table::CLOISTER).is_some()
     }
 
-    /// Whether it can start an SEV-SNP guest with measured kernel hashes.
-    pub fn supports_snp(&self) -> bool {
-        self.hash_table_address().is_ok()
-    }
-
-    /// Whether it can start a TDX guest.
-    pub fn supports_tdx(&self) -> bool {
-        tdx::sections(self).is_ok()
-    }
-
     /// The guest-physical address at which the firmware looks for [`KernelHashes::table`].
     pub fn hash_table_address(&self) -> Result<u64, MeasureError> {
         snp::Layout::of(self)?.hash_table_address()

@@ -58,7 +58,7 @@ fn changed_files_are_refused() {
 #[test]
 fn bad_memory_maps_are_refused_before_any_page_is_claimed() {
     let low = (0, LOW_END, 1);
-    let maps: [(&[(u64, u64, u32)], Refusal); 13] = [
+    let maps: [(&[_], Refusal); 13] = [
         (&[low, low], Refusal::OverlappingMemory),
         (&[low, (LOW_END - 0x1000, MIB, 1)], Refusal::OverlappingMemory),
         (&[(MIB, 0x1000, 2), low], Refusal::OverlappingMemory),
