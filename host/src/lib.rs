@@ -1,5 +1,6 @@
 //! The untrusted side: starts sandboxes and relays their ciphertext.
 
+pub mod admit;
 pub mod doctor;
 pub mod qemu;
 pub mod service;

@@ -2,6 +2,7 @@
 
 mod process;
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
 
@@ -36,13 +37,26 @@ pub fn examine() -> Vec<Ability> {
     let kvm = platform.check_kvm().map_err(|unmet| format!("{unmet}. Until then VMs are emulated, which is slower"));
     vec![
         Ability::new("build images", true, build_tools()),
-        Ability::new("run microVMs", true, vec![qemu_check(&qemu, None)]),
+        Ability::new("run microVMs", true, vec![qemu_check(&qemu, |_| Ok(()))]),
         Ability::new("run microVMs at full speed", false, vec![Check::of("KVM", kvm)]),
         Ability::new("run the process backend", false, process::checks(&platform)),
         Ability::new("run SEV-SNP guests", false, tee_checks(&platform, &qemu, Tee::Snp)),
         Ability::new("run TDX guests", false, tee_checks(&platform, &qemu, Tee::Tdx)),
-        Ability::new("pass GPUs through", false, gpu_checks(&platform)),
+        Ability::new("pass GPUs through", false, gpu_checks(&platform, &qemu)),
     ]
+}
+
+/// The versions that a bug report needs, and nothing that names the machine.
+pub fn describe() -> BTreeMap<&'static str, String> {
+    let platform = Platform::this_machine();
+    let facts = [
+        ("cpu", platform.cpu("model name")),
+        ("microcode", platform.cpu("microcode")),
+        ("kernel", platform.read("/proc/sys/kernel/osrelease")),
+        ("bios", platform.read("/sys/class/dmi/id/bios_version")),
+        ("qemu", Qemu::find().ok().map(|qemu| qemu.version().to_string())),
+    ];
+    facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
 impl Ability {
@@ -80,9 +94,9 @@ fn build_tools() -> Vec<Check> {
     needs.map(check).into()
 }
 
-fn qemu_check(qemu: &Result<Qemu, QemuError>, tee: Option<Tee>) -> Check {
+fn qemu_check(qemu: &Result<Qemu, QemuError>, suits: impl Fn(&Qemu) -> Result<(), QemuError>) -> Check {
     let version = qemu.as_ref().map_err(ToString::to_string).and_then(|qemu| {
-        tee.map(|tee| qemu.new_enough_for(tee)).transpose().map_err(|error| error.to_string())?;
+        suits(qemu).map_err(|error| error.to_string())?;
         Ok(qemu.version().to_string())
     });
     Check::found("QEMU", version)
@@ -91,16 +105,18 @@ fn qemu_check(qemu: &Result<Qemu, QemuError>, tee: Option<Tee>) -> Check {
 fn tee_checks(platform: &Platform, qemu: &Result<Qemu, QemuError>, tee: Tee) -> Vec<Check> {
     let mut checks: Vec<_> =
         platform.tee_requirements(tee).into_iter().map(|(name, met)| Check::of(name, met)).collect();
-    checks.push(qemu_check(qemu, Some(tee)));
+    checks.push(qemu_check(qemu, |qemu| qemu.new_enough_for(tee)));
     checks
 }
 
-fn gpu_checks(platform: &Platform) -> Vec<Check> {
+fn gpu_checks(platform: &Platform, qemu: &Result<Qemu, QemuError>) -> Vec<Check> {
     let groups = platform.path("/sys/kernel/iommu_groups").read_dir().map_or(0, Iterator::count);
     let no_iommu = Unmet::new("the IOMMU is off", "turn it on in the BIOS, and on Intel boot with intel_iommu=on");
     vec![
         Check::found("IOMMU", if groups > 0 { Ok(format!("{groups} groups")) } else { Err(no_iommu) }),
         Check::of("iommufd", platform.check_iommufd()),
+        Check::of("KVM", platform.check_kvm()),
+        qemu_check(qemu, Qemu::new_enough_for_gpus),
     ]
 }
 
@@ -111,7 +127,7 @@ mod tests {
     #[test]
     fn a_missing_qemu_is_named_with_its_install_command() {
         let qemu = Qemu::at(Path::new("no-such-qemu"), Platform::this_machine());
-        let ability = Ability::new("run", true, vec![qemu_check(&qemu, None)]);
+        let ability = Ability::new("run", true, vec![qemu_check(&qemu, |_| Ok(()))]);
         assert!(!ability.available);
         assert!(ability.checks[0].detail.contains("apt-get install qemu-system-x86"));
     }

@@ -66,7 +66,16 @@ impl Qemu {
     /// The QEMU that `CLOISTER_QEMU` names, or else the one on the `PATH`.
     pub fn find() -> Result<Self, QemuError> {
         let named = std::env::var_os("CLOISTER_QEMU").filter(|name| !name.is_empty());
-        Self::at(Path::new(&named.unwrap_or(PROGRAM.into())), Platform::this_machine())
+        let mut program = PathBuf::from(named.unwrap_or(PROGRAM.into()));
+        if program.components().count() > 1 {
+            program = std::path::absolute(program).map_err(QemuError::Start)?;
+        }
+        Self::at(&program, Platform::this_machine())
+    }
+
+    /// By a name that holds in any working folder.
+    pub(crate) fn program(&self) -> &Path {
+        &self.program
     }
 
     pub fn version(&self) -> Version {
@@ -99,6 +108,10 @@ impl Qemu {
         }
     }
 
+    pub(crate) fn new_enough_for_gpus(&self) -> Result<(), QemuError> {
+        self.require(Version(9, 0), "passing a GPU through")
+    }
+
     pub(crate) fn at(program: &Path, platform: Platform) -> Result<Self, QemuError> {
         let not_qemu = |answer| QemuError::NotQemu { program: program.into(), answer };
         let answer = match Command::new(program).args(["-accel", "tcg", "-version"]).stdin(Stdio::null()).output() {
@@ -115,7 +128,7 @@ impl Qemu {
     fn command_for(&self, machine: Machine) -> Result<Command, QemuError> {
         machine.tee.map(|tee| self.supports(tee)).transpose()?;
         for &address in machine.gpus {
-            self.require(Version(9, 0), "passing a GPU through")?;
+            self.new_enough_for_gpus()?;
             gpu::check(&self.platform, address, machine.gpus).map_err(|unmet| QemuError::Gpu { address, unmet })?;
         }
         let mut command = Command::new(&self.program);

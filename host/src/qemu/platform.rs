@@ -138,7 +138,7 @@ impl Platform {
     }
 
     /// A field of /proc/cpuinfo for the first CPU. The rest is not read: it is slow to make on a large server.
-    fn cpu(&self, field: &str) -> Option<String> {
+    pub(crate) fn cpu(&self, field: &str) -> Option<String> {
         let mut lines = BufReader::new(fs::File::open(self.path("/proc/cpuinfo")).ok()?).lines().map_while(Result::ok);
         lines.find_map(|line| {
             line.split_once(':').filter(|(name, _)| name.trim() == field).map(|(_, value)| value.trim().into())

@@ -69,6 +69,11 @@ impl Vm {
         self.serial.lines()
     }
 
+    /// Waits for a line of the [`Vm::boot_log`] that holds `words`. False if the VM ends without one.
+    pub async fn reach(&mut self, words: &str) -> bool {
+        self.serial.0.wait_for(|tail| String::from_utf8_lossy(tail).contains(words)).await.is_ok()
+    }
+
     /// May be cancelled and called again.
     pub async fn wait(&mut self) -> Exit {
         let status = self.child.wait().await.ok();

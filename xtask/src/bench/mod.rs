@@ -1,5 +1,6 @@
 //! Each benchmark measures Cloister and a baseline in turns, so that both meet the same noise.
 
+mod boot;
 mod run;
 
 use std::path::{Path, PathBuf};
@@ -19,6 +20,8 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Name {
+    /// Launch to init, with our firmware against OVMF
+    Boot,
     /// A whole `cloister run` against a bare boot
     Run,
 }
@@ -35,6 +38,7 @@ pub struct Row {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let rows: Vec<Row> = match arguments.name {
+        Name::Boot => boot::rows()?,
         Name::Run => run::rows()?,
     };
     for Row { name, ours, baseline, baseline_name, unit } in &rows {
@@ -68,6 +72,11 @@ pub fn cloister() -> Result<PathBuf> {
     let built = Command::new(env!("CARGO")).args(["build", "--release"]).current_dir(workspace).status()?;
     ensure!(built.success(), "`cargo build --release` failed");
     Ok(std::env::current_exe()?.with_file_name("cloister"))
+}
+
+/// The images of the benchmarks, apart from the user's own unless `CLOISTER_CACHE` is set.
+fn cache() -> Result<PathBuf> {
+    Ok(std::env::var_os("CLOISTER_CACHE").map_or(std::env::current_exe()?.with_file_name("cache"), Into::into))
 }
 
 fn median(mut times: Vec<Duration>) -> f64 {

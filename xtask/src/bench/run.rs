@@ -12,7 +12,7 @@ use cloister_attestation::Tee;
 use cloister_host::qemu::{Mode, Qemu};
 use cloister_image::{Initrd, LaunchPlan, Shape, Store};
 
-use super::{Row, cloister, interleave};
+use super::{Row, cache, cloister, interleave};
 
 const ROUNDS: usize = 9;
 /// Calls reboot(2) and nothing else. QEMU ends when its guest resets.
@@ -23,7 +23,7 @@ _start: mov $169, %eax; mov $0xfee1dead, %edi; mov $0x28121969, %esi; mov $0x012
 pub fn rows() -> Result<Vec<Row>> {
     let (cloister, scratch) = (cloister()?, tempfile::tempdir()?);
     let folder = scratch.path();
-    let cache = std::env::var_os("CLOISTER_CACHE").map_or_else(|| cloister.with_file_name("cache"), Into::into);
+    let cache = cache()?;
     let plan = LaunchPlan::new(Store::open(&cache)?.default_image(|_| {})?, Shape::default(), Tee::Snp);
     let mut boot = plan.boot_files()?;
     boot.initrd = folder.join("initrd");
