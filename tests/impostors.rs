@@ -2,9 +2,10 @@
 
 use std::io;
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::SystemTime;
 
 use cloister_attestation::Tee;
-use cloister_attestation::simulate::{Launch, Processor};
+use cloister_attestation::simulate::{Gpu, Launch, Processor};
 use cloister_identity::channel::{self, Binding, Channel};
 use cloister_identity::{Blob, Digest, SigningKey, frame};
 use cloister_image::{LaunchPlan, Shape};
@@ -14,10 +15,11 @@ use cloister_protocol::owner::{Pulse, Request};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
-use crate::support::{Finished, Scene, finish, holds, image, serve_as_host};
+use crate::support::{Finished, Mock, Scene, finish, holds, image, reply, serve_as_host};
 
 static PROCESSOR: LazyLock<Processor> =
     LazyLock::new(|| cloister_host::service::simulator(tempfile::tempdir().unwrap().path()).unwrap());
+static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::generate(SystemTime::now().into()).unwrap());
 
 #[derive(Clone, Copy, Debug)]
 enum Flaw {
@@ -31,6 +33,12 @@ enum Flaw {
     Reflected,
     /// Bound to another claim than it says.
     OtherClaim,
+    /// Flawless, and with a GPU's report for the same challenge.
+    NoneWithGpu,
+    /// The GPU's report answers another challenge.
+    StaleGpu,
+    /// A real chip's report of some other VM, with no certificates.
+    BareReport,
 }
 
 #[derive(Clone)]
@@ -62,13 +70,21 @@ impl Impostor {
         let challenge = channel::accept(transport, &self.key, claim).await?;
         let this = *challenge.binding();
         let signed = match flaw {
-            Flaw::None | Flaw::Debug => this,
+            Flaw::None | Flaw::Debug | Flaw::NoneWithGpu | Flaw::StaleGpu | Flaw::BareReport => this,
             Flaw::Replayed => Binding { binder: other_connection(&self.key, &self.key, claim).await.binder, ..this },
             Flaw::Relayed => other_connection(&self.key, &SigningKey::generate(), claim).await,
             Flaw::Reflected => Binding { attester: this.audience, audience: this.attester, ..this },
             Flaw::OtherClaim => Binding { claim: Some(Digest::of(b"another's")), ..this },
         };
-        challenge.answer(evidence(signed, matches!(flaw, Flaw::Debug))).await
+        let mut parts = evidence(signed, matches!(flaw, Flaw::Debug));
+        let gpu = |nonce: Option<&[u8; 32]>| GPU.attest(nonce.unwrap_or(&[0; 32])).unwrap().into_iter().map(Blob);
+        match flaw {
+            Flaw::NoneWithGpu => parts.extend(gpu(this.report_data().0.first_chunk())),
+            Flaw::StaleGpu => parts.extend(gpu(None)),
+            Flaw::BareReport => parts = vec![Blob(cloister_samples::milan().files["report.bin"].clone())],
+            _ => {}
+        }
+        challenge.answer(parts).await
     }
 
     async fn serve(self, transport: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> io::Result<()> {
@@ -105,16 +121,28 @@ impl Impostor {
 
 /// The run, and all that the impostor was told.
 fn meet(scene: &Scene, to_owner: Flaw, to_verifier: Flaw, simulate: bool) -> (Finished, Vec<u8>) {
+    meet_with(scene, [to_owner, to_verifier], simulate, &[])
+}
+
+fn meet_with(
+    scene: &Scene,
+    [to_owner, to_verifier]: [Flaw; 2],
+    simulate: bool,
+    options: &[&str],
+) -> (Finished, Vec<u8>) {
     let impostor = Impostor { key: SigningKey::generate(), to_owner, to_verifier, told: Arc::default() };
     let told = impostor.told.clone();
     let port = serve_as_host(move |owner| impostor.clone().serve(owner));
     let mut command =
         scene.cloister(&["run", "--policy=policy.toml", "--vault=customer.record=record", "--secret=KEY"]);
     command.arg(format!("--host=http://127.0.0.1:{port}")).env("CLOISTER_HOST_TOKEN", "any");
+    if scene.path("cache").exists() {
+        command.env("CLOISTER_CACHE", scene.path("cache"));
+    }
     if simulate {
         command.args(["--simulate", "--simulator-root", &PROCESSOR.root(Tee::Snp).to_string()]);
     }
-    let run = finish(command.arg(scene.script("")));
+    let run = finish(command.args(options).arg(scene.script("")));
     (run, told.lock().unwrap().clone())
 }
 
@@ -158,5 +186,55 @@ fn the_verifier_judges_for_itself_before_a_secret_or_data_is_sent() {
 fn simulated_evidence_gets_nothing_without_simulate() {
     let (run, told) = meet(&Scene::new(), Flaw::None, Flaw::None, false);
     run.fails(125, &["evidence was refused", "simulat"]);
+    assert_eq!(told, b"");
+}
+
+#[test]
+fn with_a_gpu_the_data_waits_for_its_evidence_too() {
+    let scene = Scene::new();
+    scene.write("lenient.toml", "gpu.require_manifests = false");
+    let root = format!("--simulator-root={}", GPU.root());
+    let one = [root.as_str(), "--gpu=41:00.0", "--appraisal=lenient.toml"];
+    let (run, told) = meet_with(&scene, [Flaw::NoneWithGpu; 2], true, &one);
+    assert!(holds(&told, &scene.record) && holds(&told, &scene.key), "{run:#?}");
+
+    for (flaw, options, code) in [
+        (Flaw::None, &one[..], "gpu_required"),
+        (Flaw::NoneWithGpu, &[&one[..], &["--gpu=42:00.0"]].concat(), "gpu_required"),
+        (Flaw::StaleGpu, &one, "report_data"),
+        (Flaw::NoneWithGpu, &one[..2], "collateral_required"),
+        (Flaw::NoneWithGpu, &one[1..], "root"),
+    ] {
+        let (run, told) = meet_with(&scene, [flaw; 2], true, options);
+        run.fails(125, &["evidence was refused", code]);
+        assert_eq!(told, b"", "{code}");
+    }
+    let (run, told) = meet_with(&scene, [Flaw::NoneWithGpu, Flaw::None], true, &one);
+    run.fails(125, &["evidence was refused", "gpu_required"]);
+    assert_eq!(told, b"a claim");
+}
+
+/// QEMU gives a guest no certificates, so on hardware every run depends on this.
+#[test]
+fn the_verifier_fetches_the_certificates_that_a_real_report_lacks() {
+    let (scene, service) = (Scene::new(), Mock::without_tls());
+    let url = format!("--kds-url={}", service.url);
+    // A cache of its own, so that nothing fetched earlier is at hand.
+    let images = image().root().ancestors().nth(2).unwrap().to_owned();
+    std::fs::create_dir(scene.path("cache")).unwrap();
+    std::os::unix::fs::symlink(images, scene.path("cache/images")).unwrap();
+    let options = [&url, "--image", &image().digest().to_string()];
+    service.answer(|_| reply(404, &[], ""));
+    let (run, _) = meet_with(&scene, [Flaw::BareReport; 2], false, &options);
+    run.fails(125, &["missing_certificate", "cannot get", "404"]);
+
+    let files = cloister_samples::milan().files;
+    service.answer(move |request| match request.target.strip_prefix("/vcek/v1/Milan/") {
+        Some("cert_chain") => reply(200, &[], files["chain.pem"].clone()),
+        Some("crl") | None => reply(404, &[], ""),
+        Some(_) => reply(200, &[], files["vek.der"].clone()),
+    });
+    let (run, told) = meet_with(&scene, [Flaw::BareReport; 2], false, &options);
+    run.fails(125, &["evidence was refused", "measurement_mismatch"]);
     assert_eq!(told, b"");
 }

@@ -9,6 +9,7 @@ mod claims;
 mod compartment;
 mod gateway;
 mod impostors;
+mod launch;
 mod remote_host;
 mod run;
 mod support;

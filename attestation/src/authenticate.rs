@@ -222,7 +222,7 @@ impl Genuine {
     pub fn measurement(&self) -> Option<Measurement> {
         self.claims.cpu.as_ref().map(|cpu| match cpu {
             Cpu::Snp(snp) => Measurement::Snp(*snp.measurement),
-            Cpu::Tdx(tdx) => Measurement::Tdx { mrtd: *tdx.body.mrtd, rtmrs: tdx.body.rtmrs.map(|rtmr| Some(*rtmr)) },
+            Cpu::Tdx(tdx) => tdx.body.measurement(),
         })
     }
 

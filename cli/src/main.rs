@@ -32,6 +32,8 @@ enum Command {
     Demo(demo::Arguments),
     /// Run a script in an attested sandbox, with private data and a policy for it
     Run(Box<run::Arguments>),
+    /// Launch a blank sandbox on this hardware, and compare what it reports with the prediction
+    Selftest(Box<run::selftest::Arguments>),
     /// Export the ledger, and check an export offline
     #[command(subcommand)]
     Audit(audit::Command),
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Selftest(arguments) => run::selftest::run(&arguments),
         Command::Audit(command) => command.run(),
         Command::Host(command) => command.run(),
         Command::Evidence(command) => command.run(),

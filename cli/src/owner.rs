@@ -5,6 +5,7 @@ use std::path::Path;
 use cloister_client::Owner;
 use cloister_identity::keyfile;
 use cloister_verifier::Verifier;
+use cloister_verifier::collateral::Collateral;
 
 /// Whose log the embedded verifier keeps.
 pub const LOCAL: &str = "local";
@@ -14,8 +15,8 @@ pub fn verifier(home: &Path) -> anyhow::Result<Verifier> {
 }
 
 /// Their key is made and enrolled on first use.
-pub async fn local(home: &Path) -> anyhow::Result<Owner> {
-    let (key, verifier) = (keyfile::signing_key(&home.join("owner.key"))?, verifier(home)?);
+pub async fn local(home: &Path, collateral: Collateral) -> anyhow::Result<Owner> {
+    let (key, verifier) = (keyfile::signing_key(&home.join("owner.key"))?, verifier(home)?.with_collateral(collateral));
     verifier.enrol(LOCAL, key.did()).await?;
     Ok(Owner::new(key, verifier))
 }

@@ -42,7 +42,9 @@ pub trait Observer {
 }
 
 impl Placement {
-    pub fn new(host: Host, launch: Launch, expectation: Expectation) -> Self {
+    /// Each GPU that the launch names must then be attested too, before anything is sent.
+    pub fn new(host: Host, launch: Launch, mut expectation: Expectation) -> Self {
+        expectation.policy.require_gpus(launch.gpus.len());
         Self { host, launch, expectation, patience: Duration::from_secs(120) }
     }
 }

@@ -35,6 +35,8 @@ pub fn image() -> &'static Image {
 pub fn cloister(home: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cloister"));
     command.env("CLOISTER_HOME", home).env("CLOISTER_CACHE", cache()).env_remove("RUST_BACKTRACE");
+    // Not URLs, so that no test can reach a vendor by accident.
+    command.envs([("CLOISTER_KDS_URL", "nowhere"), ("CLOISTER_PCCS_URL", "nowhere")]);
     command
 }
 

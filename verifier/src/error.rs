@@ -6,11 +6,15 @@ use cloister_identity::keyfile::KeyFileError;
 use cloister_ledger::Breach;
 use cloister_protocol::workload::BadClaim;
 
+use crate::collateral::Problem;
+
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     #[error("the sandbox's evidence was refused ({code}): {0}", code = .0.code())]
     Evidence(#[from] Rejection),
+    #[error("the sandbox's evidence was refused ({code}): {0}. Also, {1}", code = .0.code())]
+    Unendorsed(Rejection, Box<Problem>),
     #[error("the sandbox's claim was refused: {0}")]
     Claim(#[from] BadClaim),
     #[error("the sandbox's evidence does not bind this owner's claim for this verifier")]
@@ -45,7 +49,7 @@ impl Error {
     /// The code under which a sandbox that was turned away is logged.
     pub(crate) fn refusal_code(&self) -> Option<&'static str> {
         match self {
-            Self::Evidence(rejection) => Some(rejection.code()),
+            Self::Evidence(rejection) | Self::Unendorsed(rejection, _) => Some(rejection.code()),
             Self::Claim(_) | Self::UnboundClaim => Some("bad_claim"),
             Self::ClaimUsed => Some("claim_used"),
             _ => None,

@@ -14,6 +14,7 @@ use cloister_ledger::Event;
 use cloister_protocol::record::PseudonymKey;
 
 use crate::Error;
+use crate::collateral::{Collateral, Problem};
 use crate::store::Store;
 
 /// Clones share one verifier.
@@ -22,6 +23,7 @@ pub struct Verifier {
     pub(crate) key: SigningKey,
     pub(crate) store: Store,
     authenticator: Arc<Authenticator>,
+    collateral: Option<Arc<Collateral>>,
 }
 
 /// What an owner requires of a sandbox's evidence.
@@ -55,7 +57,13 @@ impl Verifier {
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let key = keyfile::signing_key(&folder.join("identity.key"))?;
         let store = Store::open(&folder.join("verifier.sqlite"), key.clone())?;
-        Ok(Self { key, store, authenticator: Arc::default() })
+        Ok(Self { key, store, authenticator: Arc::default(), collateral: None })
+    }
+
+    /// Real hardware seldom brings the certificates and collateral that its evidence needs. This is where they come from.
+    #[must_use]
+    pub fn with_collateral(self, collateral: Collateral) -> Self {
+        Self { collateral: Some(collateral.into()), ..self }
     }
 
     pub fn did(&self) -> Did {
@@ -102,13 +110,17 @@ impl Verifier {
         expectation: &Expectation,
     ) -> Result<Attested, Error> {
         let (time, report_data) = (now(), binding.report_data());
+        let (evidence, problems) = self.complete(evidence, time).await;
         let roots = expectation.simulated_roots.iter().copied().fold(Roots::vendors(), Roots::with_simulated);
         let expected = Expected { report_data: report_data.0, measurement: expectation.measurement };
         let judge = || -> Result<Accepted, Rejection> {
-            let genuine = self.authenticator.authenticate(&Evidence::from_parts(evidence)?, &roots, time)?;
+            let genuine = self.authenticator.authenticate(&Evidence::from_parts(&evidence)?, &roots, time)?;
             expectation.policy.appraise(&genuine, &expected)
         };
-        let accepted = judge()?;
+        let accepted = judge().map_err(|rejection| match problems.into_iter().next() {
+            Some(problem) => Error::Unendorsed(rejection, problem.into()),
+            None => Error::Evidence(rejection),
+        })?;
         let verdict = Verdict {
             sandbox: binding.attester,
             report_data,
@@ -116,7 +128,13 @@ impl Verifier {
             assurance: accepted.assurance().to_string(),
             issued: time.unix(),
         };
-        Ok(Attested { accepted, evidence: evidence.to_vec(), time, verdict: Signed::new(verdict, &self.key) })
+        Ok(Attested { accepted, evidence, time, verdict: Signed::new(verdict, &self.key) })
+    }
+
+    async fn complete(&self, evidence: &[Blob], time: Timestamp) -> (Vec<Blob>, Vec<Problem>) {
+        let Some(collateral) = &self.collateral else { return (evidence.to_vec(), Vec::new()) };
+        let completed = collateral.complete(evidence.iter().map(|part| part.0.clone()).collect(), time).await;
+        (completed.parts.into_iter().map(Blob).collect(), completed.problems)
     }
 
     pub(crate) async fn log_refusal<T>(&self, owner: &str, sandbox: Did, result: Result<T, Error>) -> Result<T, Error> {

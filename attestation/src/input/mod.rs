@@ -10,12 +10,12 @@ pub(crate) mod text;
 
 use std::borrow::{Borrow, Cow};
 
-use crate::Tee;
 use crate::azure::Wrapping;
 use crate::nvidia::{GpuReport, Manifest};
 use crate::snp::Report;
 use crate::tdx::{EventLog, Quote};
 use crate::verdict::{Fault, Reason, Rejection, require};
+use crate::{Measurement, Tee};
 
 /// The most bytes in all parts together. The largest real part is an event log padded to 256 KiB.
 pub const MAX_EVIDENCE_BYTES: usize = 4 << 20;
@@ -71,6 +71,14 @@ impl Evidence {
         self.cpu.as_ref().map(|cpu| match cpu {
             CpuEvidence::Snp(_) => Tee::Snp,
             CpuEvidence::Tdx(_) => Tee::Tdx,
+        })
+    }
+
+    /// The measurement as the evidence states it, for diagnosis. Anyone could have written it.
+    pub fn stated_measurement(&self) -> Option<Measurement> {
+        self.cpu.as_ref().map(|cpu| match cpu {
+            CpuEvidence::Snp(report) => Measurement::Snp(report.measurement()),
+            CpuEvidence::Tdx(quote) => quote.body.measurement(),
         })
     }
 

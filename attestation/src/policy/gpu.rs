@@ -23,6 +23,10 @@ impl Default for GpuPolicy {
 }
 
 impl GpuPolicy {
+    pub fn require(&mut self, count: usize) {
+        self.min_count = self.min_count.max(count);
+    }
+
     /// `challenge` is what the whole collection must answer, if anything is known of it.
     pub fn apply(&self, devices: &[GpuClaims], challenge: Option<&[u8; 64]>, checks: &mut Checklist) {
         if self.min_count > 0 {
@@ -46,7 +50,7 @@ impl GpuPolicy {
         require!(
             gpus >= least,
             GpuRequired,
-            "the policy needs reports of {least} GPUs, and there are {gpus}; add them"
+            "the policy needs reports of {least} GPUs, and there are {gpus}; add them, or use an image that collects them"
         );
         Ok(format!("{gpus} different GPUs reported"))
     }

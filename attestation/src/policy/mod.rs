@@ -85,6 +85,11 @@ impl Policy {
         toml::to_string(self).expect("whatever a policy holds has a TOML form")
     }
 
+    /// Raises the number of different GPUs whose evidence must come with the CPU's. It is never lowered.
+    pub fn require_gpus(&mut self, count: usize) {
+        self.gpu.require(count);
+    }
+
     /// Judges a VM that is about to be trusted.
     pub fn appraise(&self, genuine: &Genuine, expected: &Expected) -> Result<Accepted, Rejection> {
         let checks = self.review(genuine, Some(&expected.report_data), Some(&expected.measurement))?;

@@ -3,12 +3,14 @@
 //! It signs real SNP and TDX structures, which take the same path through verification as a vendor's, under roots made
 //! for one installation. Whoever holds a [`Processor`] can sign anything, so it gives no protection from the host.
 
+mod gpu;
 pub(crate) mod snp;
 pub(crate) mod tdx;
 pub(crate) mod x509;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::gpu::Gpu;
 use crate::time::Validity;
 use crate::{Fingerprint, Measurement, Tee, Timestamp};
 

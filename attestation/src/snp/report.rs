@@ -195,6 +195,10 @@ impl Report {
         Ok(report)
     }
 
+    pub fn measurement(&self) -> [u8; 48] {
+        self.field(0x90)
+    }
+
     pub fn version(&self) -> u32 {
         self.u32(0)
     }
@@ -234,7 +238,7 @@ impl Report {
             version: self.version(),
             product,
             signing_key: self.signing_key,
-            measurement: Hex(self.field(0x90)),
+            measurement: Hex(self.measurement()),
             report_data: Hex(self.field(0x50)),
             host_data: Hex(self.field(0xC0)),
             chip_id: Hex(self.field(0x1A0)),

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::INTEL_QE_VENDOR;
+use crate::Measurement;
 use crate::bytes::{Hex, Reader, bit};
 use crate::input::pem;
 use crate::verdict::{Fault, Reason, require};
@@ -58,6 +59,12 @@ pub(crate) struct Quote {
     pub auth_data: Vec<u8>,
     /// DER, the PCK first.
     pub certificates: Vec<Vec<u8>>,
+}
+
+impl TdBody {
+    pub(crate) fn measurement(&self) -> Measurement {
+        Measurement::Tdx { mrtd: *self.mrtd, rtmrs: self.rtmrs.map(|rtmr| Some(*rtmr)) }
+    }
 }
 
 impl Quote {

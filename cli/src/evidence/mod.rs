@@ -13,6 +13,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
+pub use self::collateral::Sources;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Check SEV-SNP, TDX, Azure or NVIDIA evidence, and explain each check

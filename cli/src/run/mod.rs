@@ -2,6 +2,7 @@
 
 mod job;
 mod placement;
+pub mod selftest;
 mod terminal;
 
 use std::path::PathBuf;
@@ -13,8 +14,10 @@ use cloister_image::PciAddress;
 use cloister_policies::SecretName;
 use cloister_protocol::host_api::Backend;
 use cloister_protocol::owner::{Ending, Outcome};
+use cloister_verifier::collateral::Collateral;
 
 use self::terminal::Terminal;
+use crate::evidence::Sources;
 use crate::interrupt::{INTERRUPTED, Interrupt};
 use crate::{owner, places};
 
@@ -57,6 +60,8 @@ pub struct Arguments {
     /// A script and its arguments, or a folder, `--` and a command
     #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
     words: Vec<String>,
+    #[command(flatten)]
+    sources: Sources,
 }
 
 #[derive(clap::Args)]
@@ -103,8 +108,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let interrupt = Interrupt::watch(&runtime)?;
     let mut terminal = Terminal::new(arguments);
     let attempt = async {
-        let (_own_host, placement) = placement::arrange(&arguments.sandbox, &job, &home)?;
-        let owner = owner::local(&home).await?;
+        let origins: Vec<_> = job.policy.parties().values().map(|party| party.url.origin()).collect();
+        let (_own_host, placement) = placement::arrange(&arguments.sandbox, arguments.memory, &origins, &home)?;
+        let owner = owner::local(&home, Collateral::new(arguments.sources.settings()?)).await?;
         anyhow::Ok(owner.run(&job, &placement, &mut terminal, interrupt.clone().wait()).await?)
     };
     let outcome = runtime.block_on(attempt);

@@ -7,9 +7,10 @@ use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use cloister_attestation::{Policy, Tee};
-use cloister_client::{Host, Job, Placement};
+use cloister_client::{Host, Placement};
 use cloister_host::service;
 use cloister_image::{FileDigest, FirmwareList, LaunchPlan, Shape};
+use cloister_policies::Origin;
 use cloister_protocol::host_api::{Backend, Launch};
 use cloister_verifier::Expectation;
 
@@ -17,8 +18,14 @@ use super::Sandbox;
 use crate::host::ChildHost;
 use crate::{launch, places};
 
-pub fn arrange(options: &Sandbox, job: &Job, home: &Path) -> anyhow::Result<(Option<ChildHost>, Placement)> {
-    let shape = Shape { vcpus: options.vcpus, memory_mib: job.limits.memory_mib };
+/// `origins` are the private addresses that a host of our own may dial.
+pub fn arrange(
+    options: &Sandbox,
+    memory_mib: u32,
+    origins: &[&Origin],
+    home: &Path,
+) -> anyhow::Result<(Option<ChildHost>, Placement)> {
+    let shape = Shape { vcpus: options.vcpus, memory_mib };
     shape.check()?;
     let in_vm = options.backend != Backend::Process;
     ensure!(
@@ -43,7 +50,7 @@ pub fn arrange(options: &Sandbox, job: &Job, home: &Path) -> anyhow::Result<(Opt
     let (child, host) = match remote {
         Some(host) => (None, host),
         None => {
-            let (child, listening) = ChildHost::start(home, &places::cache()?, &host_options(options, job))?;
+            let (child, listening) = ChildHost::start(home, &places::cache()?, &host_options(options, origins))?;
             expectation.simulated_roots.extend(listening.simulator_roots.get(&tee));
             (Some(child), Host::new(&listening.url, &listening.token.unwrap_or_default())?)
         }
@@ -82,9 +89,8 @@ fn remote_host(url: &str, options: &Sandbox) -> anyhow::Result<Host> {
 }
 
 /// The run's own host offers just what the run names.
-fn host_options(options: &Sandbox, job: &Job) -> Vec<OsString> {
-    let origins = job.policy.parties().values().map(|party| party.url.origin());
-    let allowed = origins.map(|origin| format!("--allow={}:{}", origin.host(), origin.port()).into());
+fn host_options(options: &Sandbox, origins: &[&Origin]) -> Vec<OsString> {
+    let allowed = origins.iter().map(|origin| format!("--allow={}:{}", origin.host(), origin.port()).into());
     let gpus = options.gpu.iter().map(|gpu| format!("--gpu={gpu}").into());
     let firmware = options.firmware.iter().flat_map(|path| ["--firmware".into(), path.into()]);
     allowed.chain(gpus).chain(firmware).chain(options.simulate.then(|| "--simulate".into())).collect()

@@ -92,8 +92,9 @@ impl Sandbox {
             return self.host.simulated_evidence(report_data).await;
         };
         let reports = reports.clone();
-        let parts = tokio::task::spawn_blocking(move || reports.report(&report_data.0)).await??;
-        Ok(parts.into_iter().map(Blob).collect())
+        let collect = move || (reports.report(&report_data.0), vm::gpu_evidence(&report_data.0));
+        let (cpu, gpus) = tokio::task::spawn_blocking(collect).await?;
+        Ok(cpu?.into_iter().chain(gpus).map(Blob).collect())
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The host made every device, so each is used once, narrowly, or not at all.
 
+mod gpu;
 mod link;
 mod modules;
 mod serial;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use rustix::system::RebootCommand;
 use rustix::time::{ClockId, Timespec};
 
+pub use self::gpu::gpu_evidence;
 use self::serial::Serial;
 pub use self::tsm::Tsm;
 
