@@ -2,7 +2,7 @@
 //!
 //! An entry remembers which key verified its signature and nothing else, so a hit can never change a verdict.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -14,15 +14,16 @@ const GENERATION_BYTES: usize = 2 << 20;
 /// When the young generation is full it replaces the old one. Entries in use move back, so they survive.
 pub(crate) struct Cache<T>(Mutex<Generations<T>>);
 
+/// Trees, because comparing a long key is much cheaper than hashing it.
 struct Generations<T> {
-    young: HashMap<Box<[u8]>, Arc<T>>,
-    old: HashMap<Box<[u8]>, Arc<T>>,
+    young: BTreeMap<Box<[u8]>, Arc<T>>,
+    old: BTreeMap<Box<[u8]>, Arc<T>>,
     young_bytes: usize,
 }
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
-        Self(Mutex::new(Generations { young: HashMap::new(), old: HashMap::new(), young_bytes: 0 }))
+        Self(Mutex::new(Generations { young: BTreeMap::new(), old: BTreeMap::new(), young_bytes: 0 }))
     }
 }
 

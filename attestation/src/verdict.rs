@@ -6,12 +6,15 @@ use serde::{Serialize, Serializer};
 
 macro_rules! reasons {
     ($($variant:ident = $code:literal,)*) => {
-        /// Why evidence was refused. `docs/evidence.md` explains each code.
+        /// Why evidence was refused. The manual explains each code.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Reason {
             $($variant,)*
         }
+
+        #[cfg(test)]
+        const CODES: &[&str] = &[$($code,)*];
 
         impl Reason {
             /// A name that scripts can rely on.
@@ -225,5 +228,16 @@ impl Checklist {
             self.note("format", Err(fault.clone()));
         }
         Rejection { fault, checks: self.checks }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_explains_every_code() {
+        let manual = [include_str!("../../docs/evidence.md"), include_str!("../../docs/appraisal.md")].concat();
+        for code in super::CODES {
+            assert!(manual.contains(&format!("`{code}`")), "{code}");
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The parts of an X.509 certificate that verification needs.
 
+use std::sync::OnceLock;
+
 use x509_parser::certificate::X509CertificateParser;
 use x509_parser::extensions::{BasicConstraints, KeyUsage};
 use x509_parser::nom::Parser;
@@ -9,6 +11,7 @@ use x509_parser::prelude::{AttributeTypeAndValue, FromDer};
 use super::{Scheme, Signed};
 use crate::bytes::{damaged, printable};
 use crate::roots::{Fingerprint, SIMULATED_ORGANISATION};
+use crate::tdx::Pck;
 use crate::time::{Timestamp, Validity};
 use crate::verdict::{Fault, require};
 
@@ -31,6 +34,8 @@ pub(crate) struct Certificate {
     pub signs_data: bool,
     pub signs_crls: bool,
     pub has_unknown_critical_extension: bool,
+    /// Intel's extension, once it has been read.
+    pub pck: OnceLock<Option<Pck>>,
     extensions: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
@@ -73,6 +78,7 @@ impl Certificate {
             signs_data: may(KeyUsage::digital_signature),
             signs_crls: may(KeyUsage::crl_sign),
             has_unknown_critical_extension: extensions.values().any(|it| it.critical && !understood.contains(&it.oid)),
+            pck: OnceLock::new(),
             extensions: parsed.extensions().iter().map(|it| (it.oid.as_bytes().into(), it.value.into())).collect(),
         })
     }

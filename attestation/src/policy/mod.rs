@@ -23,7 +23,7 @@ const VERSION: u32 = 1;
 /// Room for an allow-list of some 25,000 hosts.
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 
-/// What a platform must be like to be accepted. `docs/evidence.md` lists the keys.
+/// What a platform must be like to be accepted. `docs/appraisal.md` lists the keys.
 ///
 /// A key that a file leaves out has the strict default. The serialised form spells out every value, the TCB floors
 /// included, so a stored policy gives the same verdicts after the defaults have moved.

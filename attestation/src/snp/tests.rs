@@ -141,6 +141,7 @@ fn every_certificate_is_in_date_to_the_second() {
 #[test]
 fn the_crl_is_signed_in_date_and_obeyed() {
     snp(|it| it.crl.serials = vec![9, it.ask.serial], as_is).fails("revocation", AskRevoked, "SEV-Genoa");
+    snp(|it| (it.ask.serial, it.crl.serials) = (0x8000, vec![0x8000]), as_is).fails("revocation", AskRevoked, "SEV");
     snp(|it| it.crl.serials = vec![9], as_is).genuine();
     snp(|it| it.crl.validity = JUST_ENDED, as_is).fails("revocation", CollateralExpired, "CRL");
     snp(|it| it.crl.validity = ABOUT_TO_START, as_is).fails("revocation", CollateralNotYetValid, "CRL");

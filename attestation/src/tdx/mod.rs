@@ -13,6 +13,7 @@ pub use documents::TcbStatus;
 pub(crate) use documents::{Document, QeIdentity, TcbInfo};
 pub use event_log::BootEvent;
 pub(crate) use event_log::EventLog;
+pub(crate) use pck::Pck;
 pub(crate) use quote::Quote;
 pub use quote::TdBody;
 pub use status::TdxTcb;

@@ -7,6 +7,7 @@ use crate::bytes::Hex;
 use crate::pki::Certificate;
 use crate::verdict::{Fault, Reason};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Pck {
     pub ppid: Hex<16>,
     pub cpu_svn: [u8; 16],
@@ -17,7 +18,7 @@ pub(crate) struct Pck {
 
 impl Pck {
     pub fn of(certificate: &Certificate) -> Result<Self, Fault> {
-        Self::read(certificate).ok_or_else(|| {
+        certificate.pck.get_or_init(|| Self::read(certificate)).ok_or_else(|| {
             Reason::BadCertificateChain
                 .because("the quote's first certificate does not describe a platform as a PCK does; get a new quote")
         })
