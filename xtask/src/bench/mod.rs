@@ -2,13 +2,14 @@
 
 mod boot;
 mod run;
+mod verify;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,10 +25,12 @@ enum Name {
     Boot,
     /// A whole `cloister run` against a bare boot
     Run,
+    /// Appraisal of real evidence against other libraries
+    Verify,
 }
 
 /// One comparison. Lower is better.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Row {
     pub name: &'static str,
     pub ours: f64,
@@ -40,6 +43,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let rows: Vec<Row> = match arguments.name {
         Name::Boot => boot::rows()?,
         Name::Run => run::rows()?,
+        Name::Verify => verify::rows()?,
     };
     for Row { name, ours, baseline, baseline_name, unit } in &rows {
         println!("{name}: {ours:.3} {unit}, {:.2} times {baseline_name} ({baseline:.3} {unit})", ours / baseline);
