@@ -7,6 +7,7 @@ mod audit;
 mod bad_input;
 mod claims;
 mod compartment;
+mod evidence;
 mod gateway;
 mod impostors;
 mod launch;

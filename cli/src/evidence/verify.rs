@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cloister_attestation::{
-    Authenticator, Evidence, Fingerprint, MAX_POLICY_BYTES, Measurement, Policy, Rejection, Roots, Timestamp,
+    Authenticator, Evidence, Fingerprint, MAX_POLICY_BYTES, Measurement, Policy, Rejection, Roots, Tee, Timestamp,
 };
 use cloister_verifier::collateral::Collateral;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -21,6 +21,7 @@ use super::cases::{Cases, Part, Unreadable};
 use super::collateral::Sources;
 use super::verdict::{Outcome, Verdict};
 use super::{html, read, runtime, shown, write};
+use crate::places;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 accepted, 1 refused, 2 unreadable input or wrong usage.")]
@@ -46,7 +47,7 @@ pub struct Arguments {
     /// Also trust this installation's simulator. It gives no protection from the host
     #[arg(long)]
     simulate: bool,
-    /// Also trust another simulator's root
+    /// Trust this simulator's root in place of this installation's
     #[arg(long, value_name = "FINGERPRINT", requires = "simulate")]
     simulated_root: Vec<Fingerprint>,
     /// Treat all folders as one collection, such as a VM and its GPUs
@@ -224,7 +225,12 @@ fn print(verdicts: &[Verdict], json: bool) -> io::Result<()> {
 }
 
 fn roots(arguments: &Arguments) -> Result<Roots> {
-    Ok(arguments.simulated_root.iter().copied().fold(Roots::vendors(), Roots::with_simulated))
+    let mut simulated = arguments.simulated_root.clone();
+    if arguments.simulate && simulated.is_empty() {
+        let own = cloister_host::service::simulator(&places::home()?)?;
+        simulated.extend([Tee::Snp, Tee::Tdx].map(|tee| own.root(tee)));
+    }
+    Ok(simulated.into_iter().fold(Roots::vendors(), Roots::with_simulated))
 }
 
 fn policy(arguments: &Arguments) -> Result<Policy> {
