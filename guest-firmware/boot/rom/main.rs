@@ -15,6 +15,7 @@ const PLAIN: u32 = 0;
 const SNP: u32 = 1;
 const TDX: u32 = 2;
 
+global_asm!(include_str!("mailbox.s"), options(att_syntax));
 global_asm!(include_str!("memory.s"), options(att_syntax));
 global_asm!(
     include_str!("reset.s"),

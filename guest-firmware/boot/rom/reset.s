@@ -112,22 +112,12 @@ paging:
 
 .code64
 long_mode:
+    mov ${MAILBOX}, %edi
     test %esi, %esi
-    jnz mailbox
+    jnz wait_at_mailbox
     mov ${WORK_END}, %esp
     mov %ebp, %edi
     call {main}
-
-// ACPI's multiprocessor wakeup. Command and APIC ID are read as one word, so that they belong to the same request.
-mailbox:
-    shl $32, %rsi
-    or $1, %rsi
-1:  pause
-    cmp %rsi, {MAILBOX}
-    jne 1b
-    mov {MAILBOX}+8, %rax
-    movw $0, {MAILBOX}
-    jmp *%rax
 
 // The accessed bits are set, so that the CPU has no need to write to the ROM.
 .balign 8

@@ -7,6 +7,7 @@ mod refusals;
 mod snp;
 mod tables;
 mod tdx;
+mod wakeup;
 
 use std::cell::RefCell;
 use std::ops::Range;
