@@ -8,6 +8,7 @@ mod bad_input;
 mod claims;
 mod compartment;
 mod evidence;
+mod firmware;
 mod gateway;
 mod impostors;
 mod launch;

@@ -6,7 +6,9 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
-use cloister_attestation::{Assurance, Authenticator, Check, Evidence, Expected, Measurement, Rejection, Roots};
+use cloister_attestation::{
+    Assurance, Authenticator, Check, Evidence, Expected, Measurement, Rejection, Roots, Status,
+};
 use cloister_client::Placement;
 use cloister_host::doctor::{self, Ability};
 use cloister_identity::{Blob, SigningKey, channel};
@@ -113,7 +115,7 @@ impl Report {
             let reported = reported.iter().find(|(other, _)| *other == name).and_then(|(_, value)| *value);
             let verdict = match (predicted, reported) {
                 (_, None) => "not reported",
-                (None, _) => "not checked",
+                (None, _) => "not predicted",
                 _ if predicted == reported => "matches",
                 _ => "DIFFERS",
             };
@@ -121,6 +123,9 @@ impl Report {
             println!("{name}: {verdict}\n  predicted  {predicted}\n  reported   {reported}");
         }
         self.boot.iter().for_each(|boot| println!("Boot: {boot}"));
+        for check in self.checks.iter().filter(|check| check.status == Status::NotChecked) {
+            println!("Not checked: {}", check.detail);
+        }
         self.notices.iter().for_each(|notice| println!("Note: {notice}"));
         match (&self.failure, self.assurance) {
             (Some(failure), _) => println!("FAILED: {failure}"),

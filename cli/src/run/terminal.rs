@@ -39,6 +39,11 @@ impl Observer for Terminal<'_> {
             _ => "on SIMULATED hardware, which confines the agent but not the host",
         };
         eprintln!("cloister: attested {:.20}… {caveat}", verdict.measurement);
+        if verdict.measurement.contains(":-") {
+            eprintln!(
+                "cloister: RTMR0 cannot be predicted for this firmware, and is unchecked unless --appraisal pins it"
+            );
+        }
     }
 
     fn file(&mut self, path: &RelativePath) -> io::Result<()> {

@@ -94,7 +94,10 @@ fn real_qemu(tee: Tee) -> Option<Qemu> {
         return Some(Qemu::at(program.as_ref(), Platform::this_machine()).unwrap());
     }
     let qemu = Qemu::find().unwrap();
-    qemu.new_enough_for(tee).inspect_err(|error| eprintln!("skipped: {error}")).ok().map(|()| qemu)
+    // Not `eprintln!`, which the test harness would swallow.
+    let say =
+        |error: &QemuError| io::Write::write_all(&mut io::stderr(), format!("skipped: {error}\n").as_bytes()).unwrap();
+    qemu.new_enough_for(tee).inspect_err(say).ok().map(|()| qemu)
 }
 
 fn shell(script: &str) -> Command {
