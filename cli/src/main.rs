@@ -10,6 +10,7 @@ mod launch;
 mod owner;
 mod places;
 mod run;
+mod verifier;
 
 use std::process::ExitCode;
 
@@ -41,6 +42,8 @@ enum Command {
     #[command(subcommand)]
     Host(host::Command),
     #[command(flatten)]
+    Verifier(Box<verifier::Command>),
+    #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
     Launch(launch::Command),
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Command::Selftest(arguments) => run::selftest::run(&arguments),
         Command::Audit(command) => command.run(),
         Command::Host(command) => command.run(),
+        Command::Verifier(command) => command.run(),
         Command::Evidence(command) => command.run(),
         Command::Launch(command) => command.run(),
         Command::Firmware(command) => command.run(),

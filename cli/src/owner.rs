@@ -1,22 +1,102 @@
-//! The owner and the embedded verifier of this home.
+//! This home's owner, and the options that say which verifier a command talks to.
 
-use std::path::Path;
+use std::env;
+use std::path::{Path, PathBuf};
 
-use cloister_client::Owner;
+use anyhow::{Context, Result, ensure};
+use cloister_attestation::{Fingerprint, decode_text};
+use cloister_client::{Owner, Trust, VerifierClient};
 use cloister_identity::keyfile;
-use cloister_verifier::Verifier;
 use cloister_verifier::collateral::Collateral;
+use cloister_verifier::{Limits, Service, Verifier};
 
-/// Whose log the embedded verifier keeps.
-pub const LOCAL: &str = "local";
+use crate::evidence::{Sources, read, shown};
+use crate::places;
 
-pub fn verifier(home: &Path) -> anyhow::Result<Verifier> {
-    Ok(Verifier::open(&home.join("verifier"))?)
+const TOKEN: &str = "CLOISTER_VERIFIER_TOKEN";
+const MAX_PEM: usize = 4 << 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which verifier (this home's own by default)")]
+pub struct VerifierOptions {
+    /// Use this verifier, with the token in CLOISTER_VERIFIER_TOKEN
+    #[arg(long, value_name = "URL", env = "CLOISTER_VERIFIER", hide_env_values = true, global = true)]
+    verifier: Option<String>,
+    /// Accept only the certificate with this SHA-256, which the verifier prints when it starts
+    #[arg(long, value_name = "SHA256", env = "CLOISTER_VERIFIER_PIN", global = true)]
+    verifier_pin: Option<Fingerprint>,
+    /// Accept its certificate from these PEM authorities, in place of the system's
+    #[arg(long, value_name = "FILE", env = "CLOISTER_VERIFIER_CA", global = true)]
+    verifier_ca: Option<PathBuf>,
+    /// Act for this owner of this home's verifier [default: local]
+    #[arg(long, value_name = "NAME", global = true)]
+    owner: Option<String>,
+    #[command(flatten)]
+    files: VerifierFiles,
 }
 
-/// Their key is made and enrolled on first use.
-pub async fn local(home: &Path, collateral: Collateral) -> anyhow::Result<Owner> {
-    let (key, verifier) = (keyfile::signing_key(&home.join("owner.key"))?, verifier(home)?.with_collateral(collateral));
-    verifier.enrol(LOCAL, key.did()).await?;
-    Ok(Owner::new(key, verifier))
+#[derive(clap::Args)]
+pub struct VerifierFiles {
+    /// The key that seals this home's stored secrets. Keep it out of backups [default: master.key in the home]
+    #[arg(long, value_name = "FILE", env = "CLOISTER_MASTER_KEY_FILE", global = true)]
+    master_key: Option<PathBuf>,
+}
+
+impl VerifierFiles {
+    /// `sources` is for commands that judge new evidence.
+    pub fn open(&self, sources: Option<&Sources>) -> Result<Verifier> {
+        let home = places::home()?;
+        let master_key = self.master_key.clone().unwrap_or_else(|| home.join("master.key"));
+        let verifier = Verifier::open(&verifier_folder(&home), &master_key)?;
+        Ok(match sources {
+            Some(sources) => verifier.with_collateral(Collateral::new(sources.settings()?)),
+            None => verifier,
+        })
+    }
+}
+
+impl VerifierOptions {
+    pub fn client(&self, sources: Option<&Sources>) -> Result<VerifierClient> {
+        let Some(url) = &self.verifier else {
+            // Here the owner is the operator too, and a run names a simulated root only under --simulate.
+            let service = Service::new(self.files.open(sources)?.with_simulation(true), Limits::default());
+            return Ok(VerifierClient::embedded(service, self.owner.as_deref().unwrap_or("local")));
+        };
+        ensure!(self.owner.is_none(), "with --verifier, the token says who the owner is; leave out --owner");
+        let trust = match (self.verifier_pin, &self.verifier_ca) {
+            (Some(pin), None) => Trust::Pinned(pin),
+            (None, Some(path)) => Trust::Authority(read_pem(path)?),
+            (None, None) => Trust::System,
+            _ => anyhow::bail!("give --verifier-pin or --verifier-ca, not both"),
+        };
+        let token =
+            env::var(TOKEN).with_context(|| format!("--verifier needs your token in {TOKEN}; ask its operator"))?;
+        Ok(VerifierClient::served(url, trust, &token)?)
+    }
+
+    /// The owner's key is made on first use. Only this home's own verifier enrols it unasked.
+    pub async fn owner(&self, home: &Path, sources: &Sources) -> Result<Owner> {
+        let (key, verifier) = (keyfile::signing_key(&key_file(home))?, self.client(Some(sources))?);
+        if self.verifier.is_none() {
+            verifier.enrol(&key, None).await?;
+        }
+        Ok(Owner::connect(key, verifier).await?)
+    }
+}
+
+pub fn key_file(home: &Path) -> PathBuf {
+    home.join("owner.key")
+}
+
+pub fn verifier_folder(home: &Path) -> PathBuf {
+    home.join("verifier")
+}
+
+/// As UTF-8 with plain lines, however it was saved or pasted.
+pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let bytes = read(path, MAX_PEM)?;
+    let text = decode_text(&bytes).filter(|text| bytes.len() <= MAX_PEM && text.contains("-----BEGIN"));
+    let text =
+        text.with_context(|| format!("{} is not a PEM file of at most 4 MiB; convert it to PEM", shown(path)))?;
+    Ok(text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect::<String>().into_bytes())
 }

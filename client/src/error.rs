@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use cloister_policies::SecretName;
 use cloister_protocol::Failure;
+use cloister_verifier::api::Problem;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -24,7 +25,15 @@ pub enum Error {
     #[error("the host refused: {0}")]
     HostRefused(String),
     #[error(transparent)]
-    Verifier(#[from] cloister_verifier::Error),
+    Verifier(Problem),
+    #[error("cannot use the verifier: {0}")]
+    VerifierSettings(String),
+    #[error("cannot reach the verifier {place}: {cause}")]
+    VerifierUnreachable { place: String, cause: String },
+    #[error("the secret {0} has no value here or in the verifier; export it, or store it with `cloister secret add`")]
+    UnknownSecret(SecretName),
+    #[error("cannot write the bundle: {0}")]
+    Export(io::Error),
     #[error("the verdict on the sandbox is not the verifier's, or not about this connection; nothing was sent")]
     Verdict,
     #[error(

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use cloister_identity::Hashed;
 use cloister_policies::{Label, PartyName, Policy, SecretName, Tag};
 use cloister_protocol::RelativePath;
 use cloister_protocol::owner::{Data, Limits, Place, Task};
 use cloister_protocol::verifier::Secret;
+use cloister_protocol::workload::Workload;
 
 use crate::{Error, Program, ProgramError, program};
 
@@ -22,6 +24,8 @@ pub struct Job {
     pub environment: BTreeMap<String, String>,
     pub data: Vec<Item>,
     pub secrets: BTreeMap<SecretName, Secret>,
+    /// Secrets that the verifier is to release from its own store.
+    pub stored_secrets: BTreeSet<SecretName>,
 }
 
 /// One piece of private data.
@@ -44,8 +48,13 @@ impl Item {
 
 impl Job {
     pub fn new(policy: Policy, program: Program, limits: Limits) -> Self {
-        let (environment, secrets) = Default::default();
-        Self { policy, program, limits, arguments: Vec::new(), environment, data: Vec::new(), secrets }
+        let (environment, secrets, stored_secrets) = Default::default();
+        Self { policy, program, limits, arguments: Vec::new(), environment, data: Vec::new(), secrets, stored_secrets }
+    }
+
+    /// Policy and code. Its digest is what a release rule names.
+    pub fn workload(&self) -> Hashed<Workload> {
+        Hashed::new(Workload { policy: self.policy.clone(), code: Hashed::new(self.program.code()).digest() })
     }
 
     /// The tags that the caller may not have. If the agent reads one, its output is withheld.

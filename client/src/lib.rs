@@ -10,6 +10,7 @@ mod owner;
 mod program;
 mod returned;
 mod session;
+mod verifier;
 
 pub use error::Error;
 pub use host::Host;
@@ -17,3 +18,4 @@ pub use job::{Item, Job};
 pub use owner::{Observer, Owner, Placement};
 pub use program::{Program, ProgramError};
 pub use returned::ReturnedFiles;
+pub use verifier::{Trust, VerifierClient};

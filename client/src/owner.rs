@@ -4,22 +4,24 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use cloister_identity::{SigningKey, Verdict};
+use cloister_identity::{Did, SigningKey, Verdict};
 use cloister_protocol::RelativePath;
 use cloister_protocol::host_api::Launch;
 use cloister_protocol::owner::{Outcome, Sink};
-use cloister_verifier::{Expectation, Verifier};
+use cloister_verifier::Expectation;
+use cloister_verifier::api::{ListSecrets, Problem, WhoAmI};
 use tokio::time::timeout;
 
 use crate::session::Session;
-use crate::{Error, Host, Job};
+use crate::{Error, Host, Job, VerifierClient};
 
 const DESTROY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whoever the data belongs to. The key must be enrolled with the verifier.
 pub struct Owner {
     pub(crate) key: SigningKey,
-    pub(crate) verifier: Verifier,
+    pub(crate) verifier: VerifierClient,
+    pub(crate) verifier_did: Did,
 }
 
 /// Where a job runs, and what that sandbox must prove.
@@ -50,8 +52,19 @@ impl Placement {
 }
 
 impl Owner {
-    pub fn new(key: SigningKey, verifier: Verifier) -> Self {
-        Self { key, verifier }
+    pub async fn connect(key: SigningKey, verifier: VerifierClient) -> Result<Self, Error> {
+        Ok(Self { key, verifier_did: verifier.call(&WhoAmI {}).await?.verifier, verifier })
+    }
+
+    /// Finds the mistakes that only the verifier can, before a sandbox is started for nothing.
+    pub async fn check(&self, job: &Job) -> Result<(), Error> {
+        let stored =
+            if job.stored_secrets.is_empty() { Vec::new() } else { self.verifier.call(&ListSecrets {}).await? };
+        job.stored_secrets.iter().try_for_each(|name| match stored.iter().any(|secret| secret.name == *name) {
+            false => Err(Error::UnknownSecret(name.clone())),
+            true if !job.policy.uses_secret(name) => Err(Error::UnusedSecret(name.clone())),
+            true => Ok(()),
+        })
     }
 
     /// Runs the job in a new sandbox, which is gone when this returns. `stop` ends it early, with its log sealed.
@@ -79,7 +92,8 @@ impl Owner {
         .await;
         let host_says = timeout(DESTROY_PATIENCE, host.destroy(&id)).await.ok().and_then(Result::ok);
         outcome.map_err(|error| match (error, host_says) {
-            (Error::Lost(_) | Error::Verifier(cloister_verifier::Error::Channel(_)), Some(how)) => Error::Lost(how),
+            (Error::Lost(_), Some(how)) => Error::Lost(how),
+            (Error::Verifier(problem), Some(how)) if problem.code == Problem::SANDBOX_LOST => Error::Lost(how),
             (Error::Lost(_), None) => Error::Lost("its host is gone too".to_owned()),
             (Error::Silent { patience, .. }, Some(host_says)) => Error::Silent { patience, host_says },
             (error, _) => error,

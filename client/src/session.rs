@@ -8,10 +8,11 @@ use cloister_identity::{Hashed, Signed, frame};
 use cloister_protocol::Failure;
 use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
 use cloister_protocol::owner::{Event, Outcome, Pulse, Request};
-use cloister_protocol::workload::{Claim, Claimed, Workload};
-use cloister_verifier::Admission;
+use cloister_protocol::workload::{Claim, Claimed};
+use cloister_verifier::api::{Admission, AttestChannel};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::verifier::Log;
 use crate::{Error, Job, Observer, Owner, Placement};
 
 /// How long a stopped sandbox gets to seal its log.
@@ -31,8 +32,6 @@ struct Requests<'a> {
     opener: Opener,
 }
 
-type Log = tokio::task::JoinHandle<Result<(), cloister_verifier::Error>>;
-
 impl<'a> Session<'a> {
     pub async fn attest(
         owner: &'a Owner,
@@ -42,9 +41,10 @@ impl<'a> Session<'a> {
     ) -> Result<Self, Error> {
         let offer = channel::connect(transport, &owner.key).await?;
         let binding = *offer.binding();
-        let verdict =
-            owner.verifier.appraise(owner.key.did(), &binding, offer.evidence(), &placement.expectation).await?;
-        let verdict = verdict.verify(&owner.verifier.did()).map_err(|_| Error::Verdict)?;
+        let call =
+            AttestChannel { binding, evidence: offer.evidence().to_vec(), expectation: placement.expectation.clone() };
+        let verdict = owner.verifier.call(&call).await?.verdict;
+        let verdict = verdict.verify(&owner.verifier_did).map_err(|_| Error::Verdict)?;
         let channel = offer.accept(&verdict).map_err(|_| Error::Verdict)?;
         if binding.claim.is_some() {
             return Err(Error::AlreadyClaimed);
@@ -77,7 +77,7 @@ impl<'a> Session<'a> {
                 () = stopped => return Err(Error::Interrupted),
             };
             // The sandbox says that its log is sealed; the verifier must agree.
-            log.await.map_err(|_| Error::Interrupted)??;
+            log.sealed().await?;
             Ok(outcome)
         };
         tokio::select! {
@@ -92,21 +92,24 @@ impl Requests<'_> {
     async fn start(&self, job: &Job) -> Result<(Stream, Log), Error> {
         self.claim(job).await?;
         let Self { owner, placement, binding, opener } = self;
-        let admission =
-            Admission::new(owner.key.did(), binding.attester, placement.expectation.clone(), job.secrets.clone());
-        let admitted = owner.verifier.admit(opener.open(&Request::Verifier).await?, admission).await?;
-        let log = tokio::spawn(admitted.keep_log());
+        let admission = Admission {
+            key: owner.key.did(),
+            sandbox: binding.attester,
+            expectation: placement.expectation.clone(),
+            secrets: job.secrets.clone(),
+            stored_secrets: job.stored_secrets.clone(),
+        };
+        let log = owner.verifier.admit(opener.open(&Request::Verifier).await?, &admission).await?;
         let mut stream = opener.open(&Request::Run(job.task())).await?;
         send_all(&mut stream, job.data.iter().map(|item| &item.bytes[..])).await;
         Ok((stream, log))
     }
 
     async fn claim(&self, job: &Job) -> Result<(), Error> {
-        let code = Hashed::new(job.program.code());
-        let workload = Hashed::new(Workload { policy: job.policy.clone(), code: code.digest() });
+        let (code, workload) = (Hashed::new(job.program.code()), job.workload());
         let claim = Claim {
             workload: workload.digest(),
-            verifier: self.owner.verifier.did(),
+            verifier: self.owner.verifier_did,
             sandbox: self.binding.attester,
             binder: self.binding.binder,
         };

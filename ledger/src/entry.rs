@@ -4,7 +4,7 @@ use cloister_attestation::{Assurance, Fingerprint, Measurement, Policy, Timestam
 use cloister_identity::channel::Binding;
 use cloister_identity::{Blob, Did, Signed};
 use cloister_policies::SecretName;
-use cloister_protocol::record::Record;
+use cloister_protocol::record::{self, Record};
 use cloister_protocol::workload::Claimed;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,16 @@ pub enum Event {
     Enrolled {
         key: Did,
     },
+    /// A newer key has replaced this one, which claims nothing more. Its runs go on.
+    KeyRetired {
+        key: Did,
+    },
+    /// This key claims nothing more, and its runs open no further lease.
+    KeyRevoked {
+        key: Did,
+    },
+    /// No sandbox that this measurement admits is launched any more, or opens a further lease.
+    ReferenceRevoked(Box<Measurement>),
     /// A sandbox was given nothing. `reason` is a stable code.
     TurnedAway {
         sandbox: Did,
@@ -55,6 +65,12 @@ pub struct Launch {
     pub appraisal: Policy,
     /// With its certificates and collateral.
     pub evidence: Vec<Blob>,
+}
+
+/// Whether the record asks for what a revocation ends. One that its signer did not sign counts as asking.
+pub fn opens_lease(record: &Signed<Record>) -> bool {
+    let verified = record.verify(&record.alleged_signer()).ok();
+    verified.is_none_or(|record| matches!(record.event, record::Event::LeaseOpened { .. }))
 }
 
 impl Entry {

@@ -37,6 +37,7 @@ pub fn cloister(home: &Path) -> Command {
     command.env("CLOISTER_HOME", home).env("CLOISTER_CACHE", cache()).env_remove("RUST_BACKTRACE");
     // Not URLs, so that no test can reach a vendor by accident.
     command.envs([("CLOISTER_KDS_URL", "nowhere"), ("CLOISTER_PCCS_URL", "nowhere")]);
+    command.env_remove("CLOISTER_VERIFIER").env_remove("CLOISTER_MASTER_KEY_FILE");
     command
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cloister_identity::channel::{self, Binding};
-use cloister_identity::{Did, Signed, frame, random};
+use cloister_identity::{Signed, frame, random};
 use cloister_ledger::{Event, Launch, Run};
 use cloister_policies::SecretName;
 use cloister_protocol::Failure;
@@ -13,62 +13,48 @@ use cloister_protocol::workload::Claimed;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsStream;
 
+use crate::api::Admission;
+use crate::release::{Applicant, Withheld, only_over_tls};
+use crate::store::Mandate;
 use crate::verifier::{Attested, now};
-use crate::{Error, Expectation, Verifier};
-
-/// An owner's request to let one sandbox start its run.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Admission {
-    /// The key that signed the claim.
-    pub owner: Did,
-    pub sandbox: Did,
-    pub expectation: Expectation,
-    /// For this run alone. They are never stored.
-    pub secrets: BTreeMap<SecretName, Secret>,
-}
+use crate::{Error, Verifier};
 
 /// A sandbox that has its secrets. It can disclose nothing unless [`Admitted::keep_log`] is running.
 pub struct Admitted<S> {
     verifier: Verifier,
-    owner: String,
+    mandate: Mandate,
     sandbox: TlsStream<S>,
     run: Run,
 }
 
-impl Admission {
-    pub fn new(owner: Did, sandbox: Did, expectation: Expectation, secrets: BTreeMap<SecretName, Secret>) -> Self {
-        Self { owner, sandbox, expectation, secrets }
-    }
-}
-
 impl Verifier {
     /// `transport` may pass through anyone: the channel inside it ends in the sandbox.
-    pub async fn admit<S>(&self, transport: S, admission: Admission) -> Result<Admitted<S>, Error>
+    pub(crate) async fn admit<S>(&self, owner: &str, transport: S, admission: Admission) -> Result<Admitted<S>, Error>
     where
         S: AsyncRead + AsyncWrite + Unpin,
     {
-        let (owner, sandbox) = (self.store.owner_of(admission.owner).await?, admission.sandbox);
-        let admitted = self.release(transport, admission, &owner).await;
-        self.log_refusal(&owner, sandbox, admitted).await
+        let sandbox = admission.sandbox;
+        let admitted = self.release(transport, admission, owner).await;
+        self.log_refusal(owner, sandbox, admitted).await
     }
 
     async fn release<S>(&self, transport: S, admission: Admission, owner: &str) -> Result<Admitted<S>, Error>
     where
         S: AsyncRead + AsyncWrite + Unpin,
     {
+        self.store.check_key(owner, admission.key).await?;
         let offer = channel::connect(transport, &self.key).await?;
-        let binding = *offer.binding();
-        let Attested { accepted, evidence, time, verdict } =
-            self.attest(&binding, offer.evidence(), &admission.expectation).await?;
-        let channel = verdict.verify(&self.did()).ok().and_then(|verdict| offer.accept(&verdict).ok());
+        let (binding, guarded) = (*offer.binding(), !admission.stored_secrets.is_empty());
+        let attested = self.attest(owner, &binding, offer.evidence().to_vec(), &admission.expectation, guarded).await?;
+        let channel = attested.verdict.verify(&self.did()).ok().and_then(|verdict| offer.accept(&verdict).ok());
         let mut stream = channel.ok_or(Error::UnboundClaim)?.into_stream();
 
         let claimed: Box<Claimed> = frame::read(&mut stream).await?;
         self.check_claim(&claimed, &binding, &admission)?;
-        let Admission { sandbox, mut secrets, expectation, .. } = admission;
-        secrets.retain(|name, _| claimed.workload.policy.uses_secret(name));
+        let secrets = self.secrets_for(owner, &admission, &claimed, &attested).await?;
 
+        let Admission { key, sandbox, expectation, .. } = admission;
+        let Attested { accepted, reported, case, verdict } = attested;
         let run = Run::new(sandbox, &claimed);
         let launch = Launch {
             binding,
@@ -76,21 +62,50 @@ impl Verifier {
             assurance: accepted.assurance(),
             root: accepted.root(),
             appraisal: expectation.policy,
-            evidence,
+            evidence: case.evidence,
         };
         let events = vec![
             Event::Launch(launch.into()),
             Event::Claim { sandbox, claimed },
             Event::Release { sandbox, secrets: secrets.keys().cloned().collect() },
         ];
-        let pseudonym_key = PseudonymKey(random());
-        self.store.begin_run(owner.to_owned(), sandbox, pseudonym_key.clone(), events, time).await?;
+        let (mandate, pseudonym_key) = (Mandate { owner: owner.to_owned(), key, reported }, PseudonymKey(random()));
+        self.store.begin_run(mandate.clone(), sandbox, pseudonym_key.clone(), events, case.terms.time).await?;
         frame::write(&mut stream, &Ok::<_, Failure>(Release { credential: verdict, secrets, pseudonym_key })).await?;
-        Ok(Admitted { verifier: self.clone(), owner: owner.to_owned(), sandbox: stream, run })
+        Ok(Admitted { verifier: self.clone(), mandate, sandbox: stream, run })
+    }
+
+    /// Of the secrets that the owner named, those that the policy uses. One that is withheld stops the run.
+    async fn secrets_for(
+        &self,
+        owner: &str,
+        admission: &Admission,
+        claimed: &Claimed,
+        attested: &Attested,
+    ) -> Result<BTreeMap<SecretName, Secret>, Error> {
+        let policy = &claimed.workload.policy;
+        let applicant = Applicant {
+            workload: claimed.workload.digest(),
+            policy,
+            measurement: attested.reported,
+            has_reference_value: matches!(attested.case.terms.reference_for(&attested.reported), Ok(Some(_))),
+            assurance: attested.accepted.assurance(),
+        };
+        let withheld = |name: &SecretName, why: Withheld| Error::Withheld(name.clone(), why.into());
+        let mut secrets = admission.secrets.clone();
+        secrets.retain(|name, _| policy.uses_secret(name));
+        for name in admission.stored_secrets.iter().filter(|name| policy.uses_secret(name)) {
+            let (rule, value) =
+                self.stored_secret(owner, name).await?.ok_or_else(|| withheld(name, Withheld::Unknown))?;
+            rule.releases(name, &applicant).map_err(|why| withheld(name, why))?;
+            secrets.insert(name.clone(), value);
+        }
+        secrets.keys().try_for_each(|name| only_over_tls(policy, name).map_err(|why| withheld(name, why)))?;
+        Ok(secrets)
     }
 
     fn check_claim(&self, claimed: &Claimed, binding: &Binding, admission: &Admission) -> Result<(), Error> {
-        let claim = claimed.verify(&admission.owner, &binding.attester)?;
+        let claim = claimed.verify(&admission.key, &binding.attester)?;
         let bound = binding.attester == admission.sandbox
             && binding.claim == Some(claimed.claim.digest())
             && claim.verifier == self.did();
@@ -117,7 +132,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Admitted<S> {
             run.apply(record)?;
         }
         let time = now();
-        self.verifier.store.append(self.owner.clone(), records.into_iter().map(Event::Record).collect(), time).await?;
+        self.verifier.store.log_records(self.mandate.clone(), records, time).await?;
         self.run = run;
         Ok(Logged { now: time.unix() })
     }

@@ -1,11 +1,20 @@
 //! The owner's service: appraises evidence, releases secrets and keeps the ledger.
+//!
+//! A [`Verifier`] is reached only through its [`Service`], whose calls are the types in [`api`]. The same router answers
+//! over TLS and inside the owner's own process.
 
 mod admission;
+pub mod api;
 pub mod collateral;
+mod ear;
 mod error;
+mod judge;
+mod master_key;
+mod release;
+mod service;
 mod store;
 mod verifier;
 
-pub use admission::{Admission, Admitted};
 pub use error::Error;
+pub use service::{Certificate, Limits, Service};
 pub use verifier::{Expectation, Verifier};

@@ -1,47 +1,61 @@
-//! The verifier itself: its key, its owners, and its verdicts on evidence.
+//! The verifier itself: its keys, its store, and its verdicts on evidence.
 
-use std::io::Write;
+use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use cloister_attestation::{
-    Accepted, Authenticator, Evidence, Expected, Fingerprint, Measurement, Policy, Rejection, Roots, Timestamp,
-};
+use cloister_attestation::{Accepted, Authenticator, Fingerprint, Measurement, Policy, Timestamp};
 use cloister_identity::channel::Binding;
-use cloister_identity::{Blob, Did, Signed, SigningKey, Verdict, keyfile};
+use cloister_identity::{Blob, Did, Digest, Hashed, Signed, SigningKey, Verdict, keyfile, random};
 use cloister_ledger::Event;
-use cloister_protocol::record::PseudonymKey;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::collateral::{Collateral, Problem};
-use crate::store::Store;
+use crate::judge::{Case, Judgement, Terms};
+use crate::master_key::MasterKey;
+use crate::store::{Standing, Store};
+
+const MAX_SIMULATED_ROOTS: usize = 16;
+const MAX_PARSED_POLICIES: usize = 64;
 
 /// Clones share one verifier.
 #[derive(Clone)]
 pub struct Verifier {
     pub(crate) key: SigningKey,
+    pub(crate) master_key: Arc<MasterKey>,
     pub(crate) store: Store,
-    authenticator: Arc<Authenticator>,
-    collateral: Option<Arc<Collateral>>,
+    pub(crate) authenticator: Arc<Authenticator>,
+    pub(crate) collateral: Option<Arc<Collateral>>,
+    simulate: bool,
+    /// By digest, with the default under `None`. A long list of hosts takes longer to parse than evidence to judge.
+    policies: Arc<Mutex<HashMap<Option<Digest>, Arc<Hashed<Policy>>>>>,
 }
 
 /// What an owner requires of a sandbox's evidence.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Expectation {
     /// Predicted by the owner from their own copy of the image.
+    #[schemars(with = "String")]
     pub measurement: Measurement,
     /// Empty unless the owner has asked for simulation.
+    #[schemars(with = "Vec<String>")]
     pub simulated_roots: Vec<Fingerprint>,
+    /// It applies as well as the owner's stored policy, if there is one.
+    #[schemars(with = "crate::api::Object")]
     pub policy: Policy,
 }
 
 /// Evidence that met an expectation for one binding.
 pub(crate) struct Attested {
     pub accepted: Accepted,
-    pub evidence: Vec<Blob>,
-    pub time: Timestamp,
+    /// Every register, where the expectation may leave some open.
+    pub reported: Measurement,
+    pub case: Case,
     pub verdict: Signed<Verdict>,
 }
 
@@ -53,99 +67,128 @@ impl Expectation {
 }
 
 impl Verifier {
-    /// The verifier whose key and database are in `folder`. Both are made on first use.
-    pub fn open(folder: &Path) -> Result<Self, Error> {
+    /// The verifier whose key and database are in `folder`. They and the master key are made on first use.
+    pub fn open(folder: &Path, master_key: &Path) -> Result<Self, Error> {
         let key = keyfile::signing_key(&folder.join("identity.key"))?;
+        let master_key = MasterKey::load(master_key, folder)?.into();
         let store = Store::open(&folder.join("verifier.sqlite"), key.clone())?;
-        Ok(Self { key, store, authenticator: Arc::default(), collateral: None })
+        let (authenticator, policies) = Default::default();
+        Ok(Self { key, master_key, store, authenticator, collateral: None, simulate: false, policies })
     }
 
-    /// Real hardware seldom brings the certificates and collateral that its evidence needs. This is where they come from.
+    /// Real hardware seldom brings the certificates and collateral that its evidence needs. They come from here.
     #[must_use]
     pub fn with_collateral(self, collateral: Collateral) -> Self {
         Self { collateral: Some(collateral.into()), ..self }
+    }
+
+    /// Whether a request may name roots of simulated hardware.
+    #[must_use]
+    pub fn with_simulation(self, simulate: bool) -> Self {
+        Self { simulate, ..self }
     }
 
     pub fn did(&self) -> Did {
         self.key.did()
     }
 
-    /// Lets `key` claim sandboxes for `owner`. Enrolling it again changes nothing.
-    pub async fn enrol(&self, owner: &str, key: Did) -> Result<(), Error> {
-        self.store.enrol(owner.to_owned(), key, now()).await
+    /// Fails if the database holds sealed values, and none of them is under this master key.
+    pub async fn check_master_key(&self) -> Result<(), Error> {
+        self.store.check_master_key(self.master_key.id()).await
     }
 
-    /// Judges the evidence on a channel of the owner who holds `key`. A refusal is logged.
-    pub async fn appraise(
-        &self,
-        key: Did,
-        binding: &Binding,
-        evidence: &[Blob],
-        expectation: &Expectation,
-    ) -> Result<Signed<Verdict>, Error> {
-        let owner = self.store.owner_of(key).await?;
-        let attested = self.attest(binding, evidence, expectation).await;
-        self.log_refusal(&owner, binding.attester, attested).await.map(|attested| attested.verdict)
-    }
-
-    /// Writes the owner's whole log as a bundle, and gives the number of entries. It blocks.
-    pub fn export(&self, owner: &str, bundle: &mut impl Write) -> Result<u64, Error> {
-        self.store.export(owner, |bytes| bundle.write_all(bytes.as_bytes()).map_err(Error::Export))
-    }
-
-    /// The key of a run's pseudonyms, unless it was erased.
-    pub async fn pseudonym_key(&self, owner: &str, sandbox: Did) -> Result<Option<PseudonymKey>, Error> {
-        self.store.pseudonym_key(owner.to_owned(), sandbox).await
-    }
-
-    /// Destroys that key. The log still verifies, but nobody can tell any more what its pseudonyms stood for.
-    pub async fn erase_pseudonym_key(&self, owner: &str, sandbox: Did) -> Result<(), Error> {
-        self.store.erase_pseudonym_key(owner.to_owned(), sandbox).await
-    }
-
+    /// Judges the evidence on an attested channel. `guarded` is for a sandbox that wants what the verifier keeps: the
+    /// run's own policy cannot then be the only one.
     pub(crate) async fn attest(
         &self,
+        owner: &str,
         binding: &Binding,
-        evidence: &[Blob],
+        evidence: Vec<Blob>,
         expectation: &Expectation,
+        guarded: bool,
     ) -> Result<Attested, Error> {
-        let (time, report_data) = (now(), binding.report_data());
-        let (evidence, problems) = self.complete(evidence, time).await;
-        let roots = expectation.simulated_roots.iter().copied().fold(Roots::vendors(), Roots::with_simulated);
-        let expected = Expected { report_data: report_data.0, measurement: expectation.measurement };
-        let judge = || -> Result<Accepted, Rejection> {
-            let genuine = self.authenticator.authenticate(&Evidence::from_parts(&evidence)?, &roots, time)?;
-            expectation.policy.appraise(&genuine, &expected)
+        let Standing { references, policy } = self.store.standing(owner).await?;
+        let mut policies = vec![Arc::new(Hashed::new(expectation.policy.clone()))];
+        if guarded || policy.is_some() {
+            policies.push(self.policy(policy).await?);
+        }
+        let terms = Terms {
+            time: now(),
+            report_data: binding.report_data(),
+            measurement: Some(expectation.measurement),
+            simulated_roots: expectation.simulated_roots.clone(),
+            reference_required: references.iter().any(|reference| reference.added.is_some()),
+            references,
         };
-        let accepted = judge().map_err(|rejection| match problems.into_iter().next() {
-            Some(problem) => Error::Unendorsed(rejection, problem.into()),
-            None => Error::Evidence(rejection),
-        })?;
+        let (case, judgement) = self.decide(owner, Digest(random()), Case { terms, evidence, policies }).await?;
+        let accepted = judgement.accepted.map_err(Error::Evidence)?;
         let verdict = Verdict {
             sandbox: binding.attester,
-            report_data,
+            report_data: case.terms.report_data,
             measurement: accepted.measurement().to_string(),
             assurance: accepted.assurance().to_string(),
-            issued: time.unix(),
+            issued: case.terms.time.unix(),
         };
-        Ok(Attested { accepted, evidence, time, verdict: Signed::new(verdict, &self.key) })
+        let reported = judgement.outcome.measurement.expect("accepted evidence has a measurement");
+        Ok(Attested { accepted, reported, case, verdict: Signed::new(verdict, &self.key) })
     }
 
-    async fn complete(&self, evidence: &[Blob], time: Timestamp) -> (Vec<Blob>, Vec<Problem>) {
-        let Some(collateral) = &self.collateral else { return (evidence.to_vec(), Vec::new()) };
-        let completed = collateral.complete(evidence.iter().map(|part| part.0.clone()).collect(), time).await;
-        (completed.parts.into_iter().map(Blob).collect(), completed.problems)
+    /// Completes the evidence, judges it and stores the verdict. No `id` is ever used twice.
+    pub(crate) async fn decide(&self, owner: &str, id: Digest, mut case: Case) -> Result<(Case, Judgement), Error> {
+        match case.terms.simulated_roots.len() {
+            1.. if !self.simulate => return Err(Error::Simulation),
+            ..=MAX_SIMULATED_ROOTS => {}
+            _ => return Err(Error::bad_request(format!("name at most {MAX_SIMULATED_ROOTS} simulated roots"))),
+        }
+        if case.evidence.len() > cloister_attestation::MAX_PARTS {
+            return Err(Error::bad_request(format!("give at most {} parts", cloister_attestation::MAX_PARTS)));
+        }
+        let problems = self.complete(&mut case).await;
+        let mut judgement = case.judge(&self.authenticator);
+        if let (Err(refusal), Some(problem)) = (&mut judgement.accepted, problems.first()) {
+            refusal.message += &format!(". Also, {problem}");
+            judgement.outcome.reason = Some(refusal.clone());
+        }
+        let reported = judgement.outcome.measurement;
+        case.terms.references.retain(|it| reported.is_some_and(|reported| it.measurement.admits(&reported)));
+        self.store.keep_verdict(owner, id, &case, &judgement.outcome).await?;
+        Ok((case, judgement))
+    }
+
+    pub(crate) async fn complete(&self, case: &mut Case) -> Vec<Problem> {
+        let Some(collateral) = &self.collateral else { return Vec::new() };
+        let completed =
+            collateral.complete(case.evidence.drain(..).map(|part| part.0).collect(), case.terms.time).await;
+        case.evidence = completed.parts.into_iter().map(Blob).collect();
+        completed.problems
+    }
+
+    /// The stored policy with this digest, or the default.
+    pub(crate) async fn policy(&self, digest: Option<Digest>) -> Result<Arc<Hashed<Policy>>, Error> {
+        let parsed = || self.policies.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(policy) = parsed().get(&digest) {
+            return Ok(policy.clone());
+        }
+        let policy = match digest {
+            Some(digest) => self.store.policy(digest).await?,
+            None => Hashed::new(Policy::default()).into(),
+        };
+        let mut parsed = parsed();
+        if parsed.len() >= MAX_PARSED_POLICIES {
+            parsed.clear();
+        }
+        Ok(parsed.entry(digest).or_insert(policy).clone())
     }
 
     pub(crate) async fn log_refusal<T>(&self, owner: &str, sandbox: Did, result: Result<T, Error>) -> Result<T, Error> {
         if let Some(reason) = result.as_ref().err().and_then(Error::refusal_code) {
             let event = Event::TurnedAway { sandbox, reason: reason.to_owned() };
-            self.store.append(owner.to_owned(), vec![event], now()).await?;
+            self.store.append(owner, vec![event], now()).await?;
         }
         result
     }
 }
 
 pub(crate) fn now() -> Timestamp {
-    Timestamp::from_unix(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
+    SystemTime::now().into()
 }

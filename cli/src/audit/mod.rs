@@ -9,15 +9,19 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use cloister_identity::Did;
-use cloister_policies::{Address, Tag};
+use cloister_verifier::api::{ErasePseudonyms, GetPseudonym, WhoAmI};
 
-use crate::owner::{self, LOCAL};
-use crate::places;
+use crate::evidence::runtime;
+use crate::owner::VerifierOptions;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Write all that the ledger holds as one bundle
-    Export { file: PathBuf },
+    Export {
+        file: PathBuf,
+        #[command(flatten)]
+        verifier: VerifierOptions,
+    },
     /// Check a bundle, with no network, and show what each run did
     Verify(verify::Arguments),
     /// Show the pseudonym under which a run would have logged a URL's origin or a tag
@@ -26,40 +30,36 @@ pub enum Command {
         sandbox: Did,
         #[arg(value_name = "URL|TAG")]
         guess: String,
+        #[command(flatten)]
+        verifier: VerifierOptions,
     },
     /// Destroy the key of a run's pseudonyms, for good. The ledger still verifies
     Erase {
         /// The run's sandbox, as `audit verify` shows it
         sandbox: Did,
+        #[command(flatten)]
+        verifier: VerifierOptions,
     },
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let verifier = || owner::verifier(&places::home()?);
-        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
         match self {
             Self::Verify(arguments) => return verify::run(&arguments),
-            Self::Export { file } => {
-                let verifier = verifier()?;
-                let entries = replace(&file, |bundle| Ok(verifier.export(LOCAL, bundle)?))?;
-                eprintln!("Wrote {entries} entries to {}, signed by {}", file.display(), verifier.did());
+            Self::Export { file, verifier } => {
+                let (runtime, client) = (runtime()?, verifier.client(None)?);
+                let signer = runtime.block_on(client.call(&WhoAmI {}))?.verifier;
+                let progress = indicatif::ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
+                let entries = replace(&file, move |bundle| {
+                    Ok(runtime.block_on(client.export(&mut progress.wrap_write(bundle)))?)
+                })?;
+                eprintln!("Wrote {entries} entries to {}, signed by {signer}", file.display());
             }
-            Self::Pseudonym { sandbox, guess } => {
-                let key = runtime()?.block_on(verifier()?.pseudonym_key(LOCAL, sandbox))?;
-                let key = key.context("this run's key has been erased")?;
-                let is_url = guess.contains("://");
-                println!(
-                    "{}",
-                    if is_url {
-                        key.origin(guess.parse::<Address>()?.origin())
-                    } else {
-                        key.tag(&guess.parse::<Tag>()?)
-                    }
-                );
+            Self::Pseudonym { sandbox, guess, verifier } => {
+                println!("{}", runtime()?.block_on(verifier.client(None)?.call(&GetPseudonym { sandbox, guess }))?);
             }
-            Self::Erase { sandbox } => {
-                runtime()?.block_on(verifier()?.erase_pseudonym_key(LOCAL, sandbox))?;
+            Self::Erase { sandbox, verifier } => {
+                runtime()?.block_on(verifier.client(None)?.call(&ErasePseudonyms { sandbox }))?;
                 eprintln!("Erased the key. Backups of the verifier's database still hold it.");
             }
         }

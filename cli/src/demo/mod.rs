@@ -148,6 +148,7 @@ impl Demo {
             .current_dir(&self.folder)
             .env("CLOISTER_HOME", self.folder.join("home"))
             .stdin(Stdio::null());
+        command.env_remove("CLOISTER_VERIFIER").env_remove("CLOISTER_MASTER_KEY_FILE");
         command.envs(crate::places::cache().map(|cache| ("CLOISTER_CACHE", cache)));
         command
     }

@@ -34,7 +34,7 @@ impl Command {
 }
 
 /// A file, or standard input for `-`. It stops one byte past `limit`, which the parser then refuses.
-fn read(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
+pub fn read(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut read = |source: &mut dyn Read| source.take(limit as u64 + 1).read_to_end(&mut bytes);
     let outcome = if path == "-" { read(&mut io::stdin()) } else { File::open(path).and_then(|mut it| read(&mut it)) };
@@ -58,10 +58,10 @@ fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
 }
 
 /// A file's name, which may come from an archive that someone else made, with nothing a terminal would obey.
-fn shown(path: &Path) -> String {
+pub fn shown(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.to_string_lossy().replace(char::is_control, "?") }
 }
 
-fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
+pub fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
 }

@@ -41,6 +41,10 @@ pub fn read(arguments: &Arguments, home: &Path) -> anyhow::Result<Job> {
         job.environment.insert(name.to_owned(), value);
     }
     for name in &arguments.secret {
+        if env::var_os(name.as_str()).is_none() {
+            job.stored_secrets.insert(name.clone());
+            continue;
+        }
         let value = variable(name.as_str(), "--secret")?.try_into().with_context(|| format!("--secret {name}"))?;
         job.secrets.insert(name.clone(), value);
     }
@@ -97,7 +101,7 @@ impl clap::builder::TypedValueParser for SecretNameParser {
     type Value = SecretName;
 
     fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<SecretName, clap::Error> {
-        let message = "--secret takes only the name of an environment variable; export the value under that name\n";
+        let message = "a secret takes only the name of an environment variable; export the value under that name\n";
         let name = text.to_str().and_then(|text| text.parse().ok());
         name.ok_or_else(|| clap::Error::raw(clap::error::ErrorKind::InvalidValue, message))
     }

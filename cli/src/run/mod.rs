@@ -14,12 +14,13 @@ use cloister_image::PciAddress;
 use cloister_policies::SecretName;
 use cloister_protocol::host_api::Backend;
 use cloister_protocol::owner::{Ending, Outcome};
-use cloister_verifier::collateral::Collateral;
 
+pub use self::job::{SecretNameParser, seconds};
 use self::terminal::Terminal;
 use crate::evidence::Sources;
 use crate::interrupt::{INTERRUPTED, Interrupt};
-use crate::{owner, places};
+use crate::owner::VerifierOptions;
+use crate::places;
 
 /// Cloister failed, refused to start, or withheld the output.
 pub const FAILED: u8 = 125;
@@ -40,7 +41,7 @@ pub struct Arguments {
     /// Keep a file back until the agent asks for http://cloister/vault/<name>, which gives it the tag
     #[arg(long, value_name = "[TAG=]FILE")]
     vault: Vec<PathBuf>,
-    /// Take a secret from this environment variable. The agent's variable holds a handle
+    /// Take a secret from this environment variable or, if there is none, from the verifier. The agent's variable holds a handle
     #[arg(long, value_name = "NAME", value_parser = job::SecretNameParser)]
     secret: Vec<SecretName>,
     /// Set a variable for the agent, or pass on yours. It carries no tag
@@ -55,8 +56,13 @@ pub struct Arguments {
     /// Stop the agent after this long, such as 90s, 10m or 2h
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = job::seconds)]
     timeout: u64,
+    /// Run nothing, and print the digest of this policy and code, for a stored secret's rule
+    #[arg(long)]
+    print_workload: bool,
     #[command(flatten)]
     sandbox: Sandbox,
+    #[command(flatten)]
+    verifier: VerifierOptions,
     /// A script and its arguments, or a folder, `--` and a command
     #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
     words: Vec<String>,
@@ -104,13 +110,18 @@ struct Sandbox {
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let home = places::home()?;
     let job = job::read(arguments, &home)?;
+    if arguments.print_workload {
+        println!("{}", job.workload().digest());
+        return Ok(ExitCode::SUCCESS);
+    }
     let runtime = tokio::runtime::Runtime::new()?;
     let interrupt = Interrupt::watch(&runtime)?;
     let mut terminal = Terminal::new(arguments);
     let attempt = async {
+        let owner = arguments.verifier.owner(&home, &arguments.sources).await?;
+        owner.check(&job).await?;
         let origins: Vec<_> = job.policy.parties().values().map(|party| party.url.origin()).collect();
         let (_own_host, placement) = placement::arrange(&arguments.sandbox, arguments.memory, &origins, &home)?;
-        let owner = owner::local(&home, Collateral::new(arguments.sources.settings()?)).await?;
         anyhow::Ok(owner.run(&job, &placement, &mut terminal, interrupt.clone().wait()).await?)
     };
     let outcome = runtime.block_on(attempt);

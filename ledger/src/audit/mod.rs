@@ -2,6 +2,7 @@
 
 mod replay;
 mod report;
+mod standing;
 #[cfg(test)]
 mod tests;
 

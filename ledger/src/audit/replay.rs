@@ -1,21 +1,22 @@
 //! Repeats the verifier's decisions, entry by entry, each as of its own date.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use cloister_attestation::{Assurance, Authenticator, Evidence, Expected, Measurement, Policy, Roots, Timestamp};
 use cloister_identity::Did;
 use cloister_policies::SecretName;
 use cloister_protocol::workload::Claimed;
 
+use super::standing::Standing;
 use super::{Fault, RunReport, TurnedAway};
-use crate::{Entry, Event, Launch, Run};
+use crate::{Entry, Event, Launch, Run, opens_lease};
 
 pub struct Replay {
     verifier: Did,
     pinned: Option<Vec<Measurement>>,
     simulate: bool,
     authenticator: Authenticator,
-    enrolled: HashSet<Did>,
+    standing: Standing,
     /// A run's launch, claim and release are logged together, so at most one run is between them.
     starting: Option<Starting>,
     runs: Vec<(RunReport, Run)>,
@@ -27,6 +28,8 @@ pub struct Replay {
 struct Starting {
     time: Timestamp,
     launch: Box<Launch>,
+    /// Every register, where the launch's measurement may leave some open.
+    reported: Measurement,
     claimed: Option<Box<Claimed>>,
 }
 
@@ -37,7 +40,7 @@ impl Replay {
             pinned,
             simulate,
             authenticator: Authenticator::new(),
-            enrolled: HashSet::new(),
+            standing: Standing::default(),
             starting: None,
             runs: Vec::new(),
             positions: HashMap::new(),
@@ -48,21 +51,25 @@ impl Replay {
 
     pub fn apply(&mut self, Entry { time, event }: Entry) -> Result<(), Fault> {
         match (event, self.starting.take()) {
-            (Event::Enrolled { key }, None) => drop(self.enrolled.insert(key)),
+            (Event::Enrolled { key }, None) => self.standing.enrol(key)?,
+            (Event::KeyRetired { key }, None) => self.standing.retire(key),
+            (Event::KeyRevoked { key }, None) => self.standing.revoke_key(key),
+            (Event::ReferenceRevoked(measurement), None) => self.standing.revoke_image(*measurement),
             (Event::TurnedAway { sandbox, reason }, None) => {
                 self.turned_away.push(TurnedAway { time, sandbox, reason })
             }
             (Event::Launch(launch), None) if !self.positions.contains_key(&launch.binding.attester) => {
-                self.attest(&launch, time)?;
-                self.starting = Some(Starting { time, launch, claimed: None });
+                let reported = self.attest(&launch, time)?;
+                self.starting = Some(Starting { time, launch, reported, claimed: None });
             }
             (Event::Claim { sandbox, claimed }, Some(starting @ Starting { claimed: None, .. }))
                 if sandbox == starting.launch.binding.attester =>
             {
                 self.check_claim(&starting.launch, &claimed)?;
+                self.standing.claim(sandbox, claimed.claim.alleged_signer(), starting.reported)?;
                 self.starting = Some(Starting { claimed: Some(claimed), ..starting });
             }
-            (Event::Release { sandbox, secrets }, Some(Starting { time, launch, claimed: Some(claimed) }))
+            (Event::Release { sandbox, secrets }, Some(Starting { time, launch, claimed: Some(claimed), .. }))
                 if sandbox == launch.binding.attester =>
             {
                 self.begin(time, &launch, &claimed, secrets)?;
@@ -70,6 +77,9 @@ impl Replay {
             (Event::Record(record), None) => {
                 let position = self.positions.get(&record.alleged_signer()).ok_or(Fault::Order)?;
                 self.runs[*position].1.apply(&record)?;
+                if self.standing.has_revoked(&record.alleged_signer()) && opens_lease(&record) {
+                    return Err(Fault::Revoked);
+                }
             }
             _ => return Err(Fault::Order),
         }
@@ -88,16 +98,16 @@ impl Replay {
         Ok((runs.collect(), self.turned_away))
     }
 
-    fn attest(&mut self, launch: &Launch, time: Timestamp) -> Result<(), Fault> {
+    fn attest(&mut self, launch: &Launch, time: Timestamp) -> Result<Measurement, Fault> {
         let roots = match launch.assurance {
             Assurance::Hardware => Roots::vendors(),
             Assurance::Simulated if self.simulate => Roots::vendors().with_simulated(launch.root),
             Assurance::Simulated => return Err(Fault::Simulated),
         };
         let expected = Expected { report_data: launch.binding.report_data().0, measurement: launch.measurement };
-        let accepted = Evidence::from_parts(&launch.evidence)
+        let (accepted, reported) = Evidence::from_parts(&launch.evidence)
             .and_then(|evidence| self.authenticator.authenticate(&evidence, &roots, time))
-            .and_then(|genuine| launch.appraisal.appraise(&genuine, &expected))
+            .and_then(|genuine| Ok((launch.appraisal.appraise(&genuine, &expected)?, genuine.measurement())))
             .map_err(|rejection| Fault::Evidence(rejection.to_string()))?;
         if (accepted.assurance(), accepted.root()) != (launch.assurance, launch.root) {
             return Err(Fault::Evidence("it verifies under another root than the log says".into()));
@@ -106,15 +116,13 @@ impl Replay {
             return Err(Fault::UnpinnedMeasurement(launch.measurement.into()));
         }
         self.own_appraisal_policy |= launch.appraisal != Policy::default();
-        Ok(())
+        Ok(reported.unwrap_or(launch.measurement))
     }
 
     fn check_claim(&self, launch: &Launch, claimed: &Claimed) -> Result<(), Fault> {
         let owner = claimed.claim.alleged_signer();
         let claim = claimed.verify(&owner, &launch.binding.attester).map_err(|bad| Fault::Claim(bad.to_string()))?;
-        let fault = if !self.enrolled.contains(&owner) {
-            "a claim was signed by a key that the owner had not enrolled"
-        } else if launch.binding.claim != Some(claimed.claim.digest()) {
+        let fault = if launch.binding.claim != Some(claimed.claim.digest()) {
             "a run's evidence does not bind its claim"
         } else if claim.verifier != self.verifier || launch.binding.audience != self.verifier {
             "a run was claimed for another verifier"

@@ -93,6 +93,8 @@ pub enum Fault {
     Claim(String),
     #[error("a run's launch, claim, release and records are missing, repeated or out of order")]
     Order,
+    #[error("a key or an image was used after it had been retired or revoked")]
+    Revoked,
     #[error(transparent)]
     Record(#[from] Breach),
 }
@@ -122,6 +124,7 @@ impl Fault {
             Self::UnpinnedMeasurement(_) => "unpinned_measurement",
             Self::Claim(_) => "bad_claim",
             Self::Order => "out_of_order",
+            Self::Revoked => "used_after_revocation",
             Self::Record(_) => "bad_record",
         }
     }

@@ -10,8 +10,8 @@ use super::Store;
 use crate::Error;
 
 impl Store {
-    pub async fn append(&self, owner: String, events: Vec<Event>, time: Timestamp) -> Result<(), Error> {
-        let key = self.key.clone();
+    pub async fn append(&self, owner: &str, events: Vec<Event>, time: Timestamp) -> Result<(), Error> {
+        let (key, owner) = (self.key.clone(), owner.to_owned());
         self.write(move |database| append(database, &key, &owner, events, time)).await
     }
 

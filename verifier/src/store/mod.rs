@@ -1,23 +1,42 @@
 //! The verifier's SQLite database, behind an async interface. One thread owns the connection.
 
+mod keys;
 mod ledger;
+mod references;
 mod runs;
 mod schema;
+mod secrets;
+mod tokens;
+mod verdicts;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use cloister_identity::SigningKey;
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Params, Row, TransactionBehavior};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+pub use self::runs::Mandate;
+pub use self::verdicts::Standing;
 use crate::Error;
 
 /// Several runs in one home share the file.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+/// The most writes that share one commit.
+const MAX_GROUP: usize = 256;
 
-type Job = Box<dyn FnOnce(&mut Connection) + Send>;
+enum Job {
+    Call(Box<dyn FnOnce(&Connection) + Send>),
+    Write(Write),
+}
+
+/// Does its work inside the group's transaction, and says whether to keep it.
+type Write = Box<dyn FnOnce(Result<&Connection, Error>) -> (bool, Answer) + Send>;
+/// Tells the caller, once the commit has succeeded or failed.
+type Answer = Box<dyn FnOnce(Result<(), Error>)>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -30,34 +49,115 @@ pub struct Store {
 impl Store {
     pub fn open(path: &Path, key: SigningKey) -> Result<Self, Error> {
         let mut connection = connect(path)?;
+        connection.set_prepared_statement_cache_capacity(64);
         schema::migrate(&mut connection)?;
-        let (jobs, queue) = mpsc::channel::<Job>();
-        std::thread::spawn(move || queue.into_iter().for_each(|job| job(&mut connection)));
+        let (jobs, queue) = mpsc::channel();
+        std::thread::spawn(move || work(connection, &queue));
         Ok(Self { path: path.to_owned().into(), key, jobs })
     }
 
-    /// Runs `work` in a transaction, which is on disk when this returns `Ok`.
-    async fn write<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Transaction<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        self.call(|connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let result = work(&transaction)?;
-            transaction.commit()?;
-            Ok(result)
-        })
-        .await
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
     }
 
-    async fn call<T: Send + 'static>(
+    /// Runs `work` whole or not at all. It is on disk when this returns `Ok`.
+    async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&Connection) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (done, result) = oneshot::channel();
-        let _ = self.jobs.send(Box::new(move |connection| drop(done.send(work(connection)))));
+        let write: Write = Box::new(move |database| {
+            let worked = database.and_then(work);
+            (worked.is_ok(), Box::new(move |committed| drop(done.send(committed.and(worked)))))
+        });
+        self.submit(Job::Write(write), result).await
+    }
+
+    /// Runs `work` outside any transaction, so that it sees only what is on disk.
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (done, result) = oneshot::channel();
+        self.submit(Job::Call(Box::new(move |database| drop(done.send(work(database))))), result).await
+    }
+
+    async fn submit<T>(&self, job: Job, result: oneshot::Receiver<Result<T, Error>>) -> Result<T, Error> {
+        let _ = self.jobs.send(job);
         result.await.unwrap_or_else(|_| Err(Error::Database("its thread has ended".into())))
     }
+}
+
+/// Whatever queued up during one commit goes into the next, so that the disk is waited for once.
+fn work(mut connection: Connection, queue: &mpsc::Receiver<Job>) {
+    while let Ok(first) = queue.recv() {
+        let mut group = Vec::new();
+        for job in [first].into_iter().chain(queue.try_iter()).take(MAX_GROUP) {
+            match job {
+                Job::Call(call) => call(&connection),
+                Job::Write(write) => group.push(write),
+            }
+        }
+        if group.is_empty() {
+            continue;
+        }
+        let (mut waiting, mut answers) = (group.into_iter(), Vec::new());
+        let committed = commit(&mut connection, &mut waiting, &mut answers).map_err(|cause| cause.to_string());
+        let result = || committed.clone().map_err(Error::Database);
+        answers.extend(waiting.map(|write| write(result().map(|()| &connection)).1));
+        answers.into_iter().for_each(|answer| answer(result()));
+    }
+}
+
+fn commit(
+    connection: &mut Connection,
+    group: impl Iterator<Item = Write>,
+    answers: &mut Vec<Answer>,
+) -> rusqlite::Result<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let run = |statement| transaction.prepare_cached(statement)?.execute([]);
+    run("SAVEPOINT one")?;
+    for write in group {
+        let (keep, answer) = write(Ok(&transaction));
+        answers.push(answer);
+        if !keep {
+            run("ROLLBACK TO one")?;
+        }
+        run("RELEASE one")?;
+        run("SAVEPOINT one")?;
+    }
+    transaction.commit()
+}
+
+fn execute(database: &Connection, statement: &str, parameters: impl Params) -> Result<usize, Error> {
+    Ok(database.prepare_cached(statement)?.execute(parameters)?)
+}
+
+fn select<T>(
+    database: &Connection,
+    query: &str,
+    parameters: impl Params,
+    read: impl FnMut(&Row<'_>) -> Result<T, Error>,
+) -> Result<Vec<T>, Error> {
+    database.prepare_cached(query)?.query_and_then(parameters, read)?.collect()
+}
+
+/// Of a query whose one column is JSON.
+fn select_json<T: DeserializeOwned>(database: &Connection, query: &str, of: impl Params) -> Result<Vec<T>, Error> {
+    select(database, query, of, |row| json_at(row, 0))
+}
+
+fn json_at<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T, Error> {
+    serde_json::from_str(&row.get::<_, String>(column)?).map_err(|_| Error::Damaged)
+}
+
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("what is stored has only string keys")
+}
+
+/// Call it after adding one, so that the addition is undone.
+fn at_most(count: usize, what: &'static str) -> Result<(), Error> {
+    if count > crate::api::MAX_ITEMS { Err(Error::TooMany(crate::api::MAX_ITEMS, what)) } else { Ok(()) }
 }
 
 fn connect(path: &Path) -> Result<Connection, Error> {
@@ -71,6 +171,8 @@ fn connect(path: &Path) -> Result<Connection, Error> {
         }
         std::thread::sleep(Duration::from_millis(10));
     }
-    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")?;
+    connection.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY",
+    )?;
     Ok(connection)
 }

@@ -1,36 +1,27 @@
-//! Who may claim sandboxes, and which have been claimed.
+//! Which sandboxes have been claimed, and whether their runs may go on.
 
-use cloister_attestation::Timestamp;
-use cloister_identity::Did;
-use cloister_ledger::Event;
-use cloister_protocol::record::PseudonymKey;
+use cloister_attestation::{Measurement, Timestamp};
+use cloister_identity::{Did, Signed};
+use cloister_ledger::{Event, opens_lease};
+use cloister_protocol::record::{PseudonymKey, Record};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Store, ledger};
+use super::{Store, keys, ledger, references};
 use crate::Error;
 
+/// What a run rests on. It is looked at again, in the same transaction, whenever the run is given anything.
+#[derive(Clone)]
+pub struct Mandate {
+    pub owner: String,
+    pub key: Did,
+    pub reported: Measurement,
+}
+
 impl Store {
-    pub async fn enrol(&self, owner: String, key: Did, time: Timestamp) -> Result<(), Error> {
-        let signer = self.key.clone();
-        self.write(move |database| match owner_of(database, key)? {
-            Some(enrolled_for) if enrolled_for == owner => Ok(()),
-            Some(_) => Err(Error::KeyTaken(key)),
-            None => {
-                database.execute("INSERT INTO owner_keys VALUES (?, ?)", [&key.to_string(), &owner])?;
-                ledger::append(database, &signer, &owner, vec![Event::Enrolled { key }], time)
-            }
-        })
-        .await
-    }
-
-    pub async fn owner_of(&self, key: Did) -> Result<String, Error> {
-        self.call(move |database| owner_of(database, key)?.ok_or(Error::NotEnrolled(key))).await
-    }
-
     /// Spends the sandbox's one claim and logs `events`, both or neither.
     pub async fn begin_run(
         &self,
-        owner: String,
+        mandate: Mandate,
         sandbox: Did,
         pseudonym_key: PseudonymKey,
         events: Vec<Event>,
@@ -38,11 +29,34 @@ impl Store {
     ) -> Result<(), Error> {
         let signer = self.key.clone();
         self.write(move |database| {
-            let row = params![sandbox.to_string(), owner, pseudonym_key.0];
+            keys::may_claim(database, &mandate.owner, mandate.key)?;
+            mandate.check(database)?;
+            let row = params![sandbox.to_string(), mandate.owner, pseudonym_key.0];
             if database.execute("INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)? == 0 {
                 return Err(Error::ClaimUsed);
             }
-            ledger::append(database, &signer, &owner, events, time)
+            ledger::append(database, &signer, &mandate.owner, events, time)
+        })
+        .await
+    }
+
+    /// After a revocation a run can still report what it has sent and seal its log, but it opens no lease.
+    pub async fn log_records(
+        &self,
+        mandate: Mandate,
+        records: Vec<Signed<Record>>,
+        time: Timestamp,
+    ) -> Result<(), Error> {
+        let signer = self.key.clone();
+        self.write(move |database| match mandate.check(database) {
+            Err(revoked) if records.iter().any(opens_lease) => Err(revoked),
+            _ => ledger::append(
+                database,
+                &signer,
+                &mandate.owner,
+                records.into_iter().map(Event::Record).collect(),
+                time,
+            ),
         })
         .await
     }
@@ -72,7 +86,13 @@ impl Store {
     }
 }
 
-fn owner_of(database: &Connection, key: Did) -> Result<Option<String>, Error> {
-    let mut select = database.prepare_cached("SELECT owner FROM owner_keys WHERE key = ?")?;
-    Ok(select.query_row([key.to_string()], |row| row.get(0)).optional()?)
+impl Mandate {
+    fn check(&self, database: &Connection) -> Result<(), Error> {
+        if keys::find(database, &self.owner, self.key)?.is_none_or(|key| key.revoked.is_some()) {
+            return Err(Error::KeyRevoked(self.key));
+        }
+        let mut revoked = references::all(database, &self.owner)?.into_iter().filter(|it| it.revoked.is_some());
+        let reference = revoked.find(|reference| reference.measurement.admits(&self.reported));
+        reference.map_or(Ok(()), |reference| Err(Error::ReferenceRevoked(reference.measurement.into())))
+    }
 }

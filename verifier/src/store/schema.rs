@@ -9,8 +9,30 @@ const STEPS: [&str; 1] = ["
     CREATE TABLE entries (
         owner TEXT NOT NULL, position INTEGER NOT NULL, line TEXT NOT NULL, PRIMARY KEY (owner, position)
     ) STRICT;
-    CREATE TABLE owner_keys (key TEXT PRIMARY KEY, owner TEXT NOT NULL) STRICT;
     CREATE TABLE runs (sandbox TEXT PRIMARY KEY, owner TEXT NOT NULL, pseudonym_key BLOB) STRICT;
+
+    CREATE TABLE tokens (digest BLOB PRIMARY KEY, owner TEXT NOT NULL, json TEXT NOT NULL) STRICT;
+    CREATE TABLE owner_keys (key TEXT PRIMARY KEY, owner TEXT NOT NULL, json TEXT NOT NULL) STRICT;
+    CREATE TABLE result_keys (owner TEXT NOT NULL, key TEXT NOT NULL, sealed BLOB, published_until INTEGER) STRICT;
+    CREATE TABLE reference_values (
+        owner TEXT NOT NULL, measurement TEXT NOT NULL, json TEXT NOT NULL, PRIMARY KEY (owner, measurement)
+    ) STRICT;
+    CREATE TABLE secrets (
+        owner TEXT NOT NULL, name TEXT NOT NULL, rule TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (owner, name)
+    ) STRICT;
+
+    CREATE TABLE blobs (digest BLOB PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
+    CREATE TABLE policies (owner TEXT PRIMARY KEY, digest BLOB NOT NULL) STRICT;
+    CREATE TABLE verdicts (
+        number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, owner TEXT NOT NULL,
+        summary TEXT NOT NULL, inputs TEXT NOT NULL
+    ) STRICT;
+    CREATE TABLE hosts (owner TEXT NOT NULL, host TEXT NOT NULL, verdict BLOB NOT NULL, PRIMARY KEY (owner, host)) STRICT;
+
+    CREATE INDEX tokens_by_owner ON tokens (owner);
+    CREATE INDEX owner_keys_by_owner ON owner_keys (owner);
+    CREATE INDEX result_keys_by_owner ON result_keys (owner);
+    CREATE INDEX verdicts_by_owner ON verdicts (owner);
 "];
 
 pub fn migrate(connection: &mut Connection) -> Result<(), Error> {

@@ -1,0 +1,69 @@
+//! `cloister verifier serve`.
+
+use std::net::SocketAddr;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use cloister_verifier::{Certificate, Limits, Service};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use crate::evidence::Sources;
+use crate::interrupt::Interrupt;
+use crate::owner::{VerifierFiles, read_pem, verifier_folder};
+use crate::places;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7420")]
+    listen: SocketAddr,
+    /// A PEM chain to show [default: one that it makes and signs itself, for clients to pin]
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_certificate: Option<PathBuf>,
+    /// That certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    tls_key: Option<PathBuf>,
+    /// Let owners name roots of simulated hardware. Verdicts on it are marked as simulated
+    #[arg(long)]
+    simulate: bool,
+    /// The most requests a second from one owner, and from one address
+    #[arg(long, value_name = "N", default_value_t = Limits::default().requests_per_second)]
+    rate: NonZeroU32,
+    /// The most connections at once. Each run under way holds one
+    #[arg(long, value_name = "N", default_value_t = Limits::default().connections)]
+    max_connections: NonZeroU16,
+    #[command(flatten)]
+    files: VerifierFiles,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let interrupt = Interrupt::watch(&runtime)?;
+        runtime.block_on(self.serve(interrupt))
+    }
+
+    async fn serve(self, interrupt: Interrupt) -> Result<()> {
+        let verifier = self.files.open(Some(&self.sources))?.with_simulation(self.simulate);
+        verifier.check_master_key().await?;
+        let certificate = match self.tls_certificate.zip(self.tls_key) {
+            Some((chain, key)) => Certificate::from_pem(&read_pem(&chain)?, &read_pem(&key)?)?,
+            None => Certificate::self_signed(&verifier_folder(&places::home()?).join("tls.pem"))?,
+        };
+        let listener = TcpListener::bind(self.listen).await;
+        let listener =
+            listener.with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
+        let url = format!("https://{}", listener.local_addr()?);
+        super::print_json(&json!({ "url": url, "verifier": verifier.did(), "pin": certificate.fingerprint() }))?;
+        eprintln!("cloister: to let an owner in, run `cloister token create --owner NAME` on this machine");
+
+        let mut limits = Limits::default();
+        (limits.requests_per_second, limits.connections) = (self.rate, self.max_connections);
+        let warn = |warning| eprintln!("cloister: {warning}");
+        Service::new(verifier, limits).serve(listener, &certificate, warn, interrupt.wait()).await;
+        Ok(())
+    }
+}

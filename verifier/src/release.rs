@@ -1,0 +1,100 @@
+//! Whether a stored secret may go to a sandbox. Nothing here does I/O.
+
+use cloister_attestation::{Assurance, Fingerprint, Measurement};
+use cloister_identity::Digest;
+use cloister_policies::{Party, PartyName, Policy, SecretName};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::api::Rule;
+
+/// An attested sandbox, claimed by the owner whose secret it wants.
+pub struct Applicant<'a> {
+    pub workload: Digest,
+    pub policy: &'a Policy,
+    pub measurement: Measurement,
+    pub has_reference_value: bool,
+    pub assurance: Assurance,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Withheld {
+    #[error("the verifier has none of that name; export it, or store it with `cloister secret add`")]
+    Unknown,
+    #[error("it needs real hardware, and this sandbox is simulated; only a secret stored with --simulate goes to one")]
+    Assurance,
+    #[error("its rule does not name the workload {0}; if you trust this code and policy, `cloister secret allow` it")]
+    Workload(Digest),
+    #[error("its rule does not name the image {0}")]
+    Image(Box<Measurement>),
+    #[error("the image is no reference value; if you trust it, `cloister reference add` it")]
+    NoReferenceValue,
+    #[error("the policy sends it to the party {0} over http://; use https://")]
+    Plaintext(PartyName),
+    #[error("the policy sends it to the party {0}, whose url is outside the secret's own; narrow that url")]
+    Address(PartyName),
+    #[error("the policy puts it in another header than its own, for the party {0}")]
+    Header(PartyName),
+    #[error("the policy trusts a CA for the party {0} that the secret was not stored with; see `secret add --ca`")]
+    Authority(PartyName),
+}
+
+impl Rule {
+    pub(crate) fn releases(&self, name: &SecretName, to: &Applicant<'_>) -> Result<(), Withheld> {
+        if to.assurance < self.assurance {
+            return Err(Withheld::Assurance);
+        }
+        if !self.workloads.contains(&to.workload) {
+            return Err(Withheld::Workload(to.workload));
+        }
+        if self.images.is_empty() && !to.has_reference_value {
+            return Err(Withheld::NoReferenceValue);
+        }
+        if !self.images.is_empty() && !self.images.iter().any(|image| image.admits(&to.measurement)) {
+            return Err(Withheld::Image(to.measurement.into()));
+        }
+        recipients(to.policy, name).try_for_each(|(name, party, header)| self.is_narrowed_by(name, party, header))
+    }
+
+    /// A policy may send the secret to fewer places than the rule does, and to no other.
+    fn is_narrowed_by(&self, name: &PartyName, party: &Party, header: &str) -> Result<(), Withheld> {
+        let url = format!("{}/", party.url);
+        let mut authorities = party.ca.iter().flat_map(|pem| CertificateDer::pem_slice_iter(pem.as_bytes()));
+        if !self.urls.iter().any(|own| url.starts_with(&format!("{own}/"))) {
+            Err(Withheld::Address(name.clone()))
+        } else if !header.eq_ignore_ascii_case(&self.header) {
+            Err(Withheld::Header(name.clone()))
+        } else if !authorities.all(|der| der.is_ok_and(|der| self.cas.contains(&Fingerprint::of(&der)))) {
+            // Whoever chooses the CA chooses who answers at the address.
+            Err(Withheld::Authority(name.clone()))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Holds for every secret, stored or not. A claim's policy need not have come through our own parser.
+pub fn only_over_tls(policy: &Policy, secret: &SecretName) -> Result<(), Withheld> {
+    let plain = recipients(policy, secret).find(|(_, party, _)| !party.url.origin().is_secure());
+    plain.map_or(Ok(()), |(name, ..)| Err(Withheld::Plaintext(name.clone())))
+}
+
+fn recipients<'a>(
+    policy: &'a Policy,
+    secret: &'a SecretName,
+) -> impl Iterator<Item = (&'a PartyName, &'a Party, &'a String)> {
+    policy.parties().iter().filter_map(|(name, party)| Some((name, party, party.secrets.get(secret)?)))
+}
+
+impl Withheld {
+    pub(crate) fn code(&self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown_secret",
+            Self::Assurance => "secret_needs_hardware",
+            Self::Workload(_) => "secret_not_for_workload",
+            Self::Image(_) | Self::NoReferenceValue => "secret_not_for_image",
+            Self::Plaintext(_) | Self::Address(_) | Self::Header(_) | Self::Authority(_) => "secret_widened",
+        }
+    }
+}

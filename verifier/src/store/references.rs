@@ -1,0 +1,41 @@
+//! The measurements that each owner trusts, or no longer does.
+
+use cloister_attestation::{Measurement, Timestamp};
+use cloister_ledger::Event;
+use rusqlite::Connection;
+
+use super::{Store, at_most, execute, json, ledger, select_json};
+use crate::Error;
+use crate::api::Reference;
+
+impl Store {
+    /// Replaces a reference value with what `change` makes of it. A revocation goes into the ledger.
+    pub async fn change_reference(
+        &self,
+        owner: String,
+        measurement: Measurement,
+        time: Timestamp,
+        change: impl FnOnce(Option<Reference>) -> Result<Reference, Error> + Send + 'static,
+    ) -> Result<Reference, Error> {
+        let signer = self.key.clone();
+        self.write(move |database| {
+            let known = all(database, &owner)?;
+            let old = known.iter().find(|reference| reference.measurement == measurement);
+            let new = change(old.cloned())?;
+            if old.is_none() && new.revoked.is_none() {
+                at_most(known.iter().filter(|it| it.is_current(time)).count() + 1, "reference values")?;
+            }
+            let upsert = "INSERT INTO reference_values VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET json = ?3";
+            execute(database, upsert, [&owner, &measurement.to_string(), &json(&new)])?;
+            if new.revoked.is_some() && old.is_none_or(|old| old.revoked.is_none()) {
+                ledger::append(database, &signer, &owner, vec![Event::ReferenceRevoked(measurement.into())], time)?;
+            }
+            Ok(new)
+        })
+        .await
+    }
+}
+
+pub fn all(database: &Connection, owner: &str) -> Result<Vec<Reference>, Error> {
+    select_json(database, "SELECT json FROM reference_values WHERE owner = ? ORDER BY measurement", [owner])
+}
