@@ -111,9 +111,10 @@ fn genuine_and_accepted_are_separate_answers() {
 
 #[test]
 fn names_order_and_standard_input_make_no_difference() {
-    let (case, desk) = (milan(), Desk::new().with("clean", &milan().with("notes.txt", "Taken on Tuesday.")));
+    let (case, desk) =
+        (milan(), Desk::new().with("clean", &milan().with("notes.txt", "Taken on Tuesday.").with("crl", "")));
     let clean = verdict(&desk.verify("clean --json"));
-    assert_holds(&clean["notices"].to_string(), &["notes.txt is not evidence"]);
+    assert_holds(&clean["notices"].to_string(), &["notes.txt is not evidence", "crl is empty"]);
     desk.write("report.bin", &case.files["chain.pem"]);
     desk.write("chain.pem", BASE64_STANDARD.encode(&case.files["vek.der"]));
     let line = format!("verify chain.pem - report.bin --offline --json --at {}", tdx().at);
@@ -126,6 +127,8 @@ fn names_order_and_standard_input_make_no_difference() {
 fn bad_input_gets_one_message_that_names_the_cause() {
     let desk = Desk::new().with("td", &tdx()).with("cut", &tdx().with("quote.bin", &tdx().files["quote.bin"][..900]));
     desk.write("typo.toml", "[tdx]\nstatuss = []\n");
+    fs::create_dir_all(desk.path().join("1/2/3/4/5/6/7/8/9/10")).unwrap();
+    desk.write("empty", "");
     desk.write("notes", "Taken on Tuesday.");
     fs::File::create(desk.path().join("huge")).unwrap().set_len(1 << 36).unwrap();
     for (arguments, words) in [
@@ -135,6 +138,8 @@ fn bad_input_gets_one_message_that_names_the_cause() {
         ("td/collateral.json", "there is no SNP report, TDX quote or GPU report"),
         ("huge", "at most 128 parts and 4 MiB"),
         ("td --policy typo.toml", "line 2: unknown field `statuss`"),
+        ("1", "more than 8 folders deep"),
+        ("td --policy empty", "empty is empty"),
         ("td --policy huge", "larger than 4 MiB"),
     ] {
         let finished = desk.verify(arguments);

@@ -122,6 +122,8 @@ impl Evidence {
         match text.trim_start().as_bytes().first() {
             Some(b'{' | b'[') => self.read_json(&text, depth),
             Some(b'<') if text.contains("SoftwareIdentity") => self.read_manifest(text.trim_start()),
+            // Collateral with other text before it. The chains inside would otherwise pass for damaged PEM.
+            _ if text.contains("_issuer_chain\"") => self.read_json(&text, depth),
             _ if text.contains("-----BEGIN") => self.read_pem(text.as_bytes()),
             _ => self.read(&text::unwrap(&text)?.ok_or_else(unrecognised)?, depth + 1),
         }

@@ -144,6 +144,7 @@ fn damage_is_named() {
         (chain.replacen("MII", "M?I", 1).as_bytes(), MalformedEvidence, "not valid base64"),
         (chain.replace("CERTIFICATE", "PRIVATE KEY").as_bytes(), UnsupportedEvidence, "PRIVATE KEY"),
         (&clean.parts[2][..700], MalformedEvidence, "cut short"),
+        (&[b"```json\n", &collateral[..]].concat(), MalformedEvidence, "expected value at line 1 column 1"),
         (&collateral[..5000], MalformedEvidence, "the collateral is damaged"),
         (&shipped("dcap-qvl", "sample/tdx_quote"), AmbiguousEvidence, "two different reports or quotes"),
         (b"Notes from the audit.", UnrecognisedInput, "not a report"),

@@ -2,7 +2,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-use super::{DICE_ARC, FWID_PREFIX, GpuReport};
+use super::{DICE_ARC, FWID_PREFIX, GpuReport, Manifest};
 use crate::Reason::*;
 use crate::bytes::sha384;
 use crate::simulate::x509::{EcKey, Template, extension};
@@ -155,6 +155,16 @@ fn the_policy_needs_both_manifests_to_match() {
             assert_fails(review(&differing, ""), "gpu_measurements", GpuMeasurementMismatch, &format!("[{index}]"));
         }
     }
+}
+
+#[test]
+fn the_video_decoders_firmware_counts_unless_the_decoder_is_off() {
+    let gpu = Gpu::new();
+    let manifest = Manifest::parse(str::from_utf8(&gpu.manifest(DRIVER, 35, 1)).unwrap()).unwrap();
+    let mut report = GpuReport::parse(&gpu.report(&CHALLENGE, &FIRMWARE, [1, 36])).unwrap();
+    assert_eq!(manifest.compare(&report).mismatched_indexes, [35]);
+    report.video_decoder_off = true;
+    assert!(manifest.compare(&report).mismatched_indexes.is_empty());
 }
 
 #[test]

@@ -198,10 +198,13 @@ impl Accepted {
 /// The parser's own message would quote the whole line, however long and whatever it holds.
 fn located(error: &toml::de::Error, text: &str) -> String {
     let message = printable(error.message().trim_end());
-    match error.span().and_then(|span| text.get(..span.start)) {
-        Some(before) => format!("line {}: {message}", before.matches('\n').count() + 1),
-        None => message,
-    }
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return message };
+    let index = before.matches('\n').count();
+    // Word processors and web pages bring spaces and quotes that only look like the plain ones.
+    let line = text.lines().nth(index).unwrap_or_default();
+    let stranger = line.chars().take_while(|&letter| letter != '#').find(|letter| !letter.is_ascii());
+    let hint = stranger.map(|letter| format!("; retype the character U+{:04X} on that line", u32::from(letter)));
+    format!("line {}: {message}{}", index + 1, hint.unwrap_or_default())
 }
 
 /// From each list, the entry that admits what was reported.

@@ -1,3 +1,5 @@
+use aws_lc_rs::rsa::KeySize;
+use aws_lc_rs::signature::RsaKeyPair;
 use cloister_samples::{corpus, milan, shipped};
 use serde_json::json;
 
@@ -86,6 +88,8 @@ fn each_link_of_the_chain_is_checked() {
     for part in [ASK, ARK] {
         good.without(part).fails("certificate_chain", MissingCertificate, "chain is missing");
     }
+    // The salt length in the unsigned copy of the algorithm, just before the signature.
+    good.flipped(LEAF, good.parts[LEAF].len() - 518).fails("format", MalformedEvidence, "parts disagree");
     good.last_byte_flipped(LEAF).fails("certificate_chain", BadCertificateChain, "\"SEV-VCEK\" is not signed");
     good.last_byte_flipped(ASK).fails("certificate_chain", BadCertificateChain, "\"SEV-Genoa\" is not signed");
 }
@@ -124,6 +128,12 @@ fn a_chain_in_another_algorithm_is_not_amds() {
         parts[LEAF] = vendor.leaf.issue(&key, &vendor.ask, &key).unwrap();
         parts[ASK] = vendor.ask.issue(&key, &vendor.ark, &AMD.ark).unwrap();
     });
+    let short = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
+    let weak = good().changed(|parts| {
+        parts[LEAF] = vendor.leaf.issue(&key, &vendor.ask, &short).unwrap();
+        parts[ASK] = vendor.ask.issue(&short, &vendor.ark, &AMD.ark).unwrap();
+    });
+    weak.fails("certificate_chain", BadCertificateChain, "\"SEV-VCEK\" is not signed");
     elliptic.fails("certificate_chain", BadCertificateChain, "\"SEV-VCEK\" is not signed");
 }
 

@@ -6,7 +6,7 @@ use crate::Reason::*;
 use crate::bytes::sha384;
 use crate::simulate::put;
 use crate::simulate::tdx::{Blueprint, SVN};
-use crate::simulate::x509::Template;
+use crate::simulate::x509::{EcKey, Template, pem};
 use crate::testing::*;
 use crate::{Authenticator, Validity};
 
@@ -98,6 +98,45 @@ fn the_chain_ends_at_a_trusted_root_and_is_in_date() {
     expired(|it| &mut it.ca, "certificate_chain", "Platform CA");
     expired(|it| &mut it.root, "certificate_chain", "Root CA");
     expired(|it| &mut it.tcb_signer, "collateral", "TCB Signing");
+}
+
+/// Another trusted hierarchy: a key, and its chain in PEM with or without a CA between it and the root.
+fn certified(leaf: fn(&Blueprint) -> &Template, through_ca: bool) -> (Fixture, EcKey, String) {
+    let (vendor, [key, ca_key, root_key]) =
+        (Blueprint::up_to_date(VALID).unwrap(), [(); 3].map(|()| EcKey::p256().unwrap()));
+    let (issuer, issuer_key) = if through_ca { (&vendor.ca, &ca_key) } else { (&vendor.root, &root_key) };
+    let by_root = |template: &Template, key: &EcKey| template.issue(key, &vendor.root, &root_key).unwrap();
+    let root = by_root(&vendor.root, &root_key);
+    let chain = pem(&leaf(&vendor).issue(&key, issuer, issuer_key).unwrap()) + &pem(&by_root(&vendor.ca, &ca_key));
+    (Fixture::under(&root, Vec::new()), key, chain + &pem(&root))
+}
+
+#[test]
+fn a_pck_comes_from_a_pck_ca() {
+    let with_chain = |chain: &str| {
+        let mut quote = good().parts.remove(QUOTE);
+        quote.splice(AUTH_DATA + 38.., chain.bytes());
+        for length in [SIGNATURE - 4, QE_REPORT - 4, AUTH_DATA + 34] {
+            let rest = (quote.len() - length - 4) as u32;
+            put(&mut quote, length, &rest.to_le_bytes());
+        }
+        quote
+    };
+    let (roots, _, chain) = certified(|it| &it.pck, false);
+    roots.with(with_chain(&chain)).fails("certificate_chain", BadCertificateChain, "not issued by a PCK CA");
+    roots.with(with_chain("")).fails("format", MalformedEvidence, "no PCK certificate");
+}
+
+#[test]
+fn a_pck_ca_cannot_appoint_a_signer_of_collateral() {
+    for (through_ca, words) in [(true, "not signed by Intel's TCB signing key"), (false, "another root")] {
+        let (roots, key, chain) = certified(|it| &it.tcb_signer, through_ca);
+        let resigned = edited(&good(), |all| {
+            let signature = key.sign(all["tcb_info"].as_str().unwrap().as_bytes()).unwrap();
+            (all["tcb_info_signature"], all["tcb_info_issuer_chain"]) = (json!(hex::encode(signature)), json!(chain));
+        });
+        resigned.trusting(&roots).fails("collateral", BadCollateralSignature, words);
+    }
 }
 
 #[test]

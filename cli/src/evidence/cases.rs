@@ -25,7 +25,7 @@ pub struct Cases {
 /// A case that has been read.
 pub struct Loaded {
     pub parts: Vec<Part>,
-    /// Files in its folders that are not evidence.
+    /// A note for each file that was left out.
     pub ignored: Vec<String>,
 }
 
@@ -68,8 +68,12 @@ impl Cases {
         let (mut evidence, mut loaded) = (Evidence::default(), Loaded { parts: Vec::new(), ignored: Vec::new() });
         let mut take = |part: Part, was_named: bool| {
             match evidence.add(&part.bytes) {
+                // Not an error, since a host with no certificates gives an empty table.
+                Ok(()) if part.bytes.is_empty() => loaded.ignored.push(format!("{} is empty", part.name)),
                 Ok(()) => loaded.parts.push(part),
-                Err(why) if why.reason() == Reason::UnrecognisedInput && !was_named => loaded.ignored.push(part.name),
+                Err(why) if why.reason() == Reason::UnrecognisedInput && !was_named => {
+                    loaded.ignored.push(format!("{} is not evidence, and was left out", part.name));
+                }
                 Err(why) => return Err(Unreadable { code: why.code(), message: format!("{}: {why}", part.name) }),
             }
             Ok(())

@@ -155,7 +155,7 @@ impl Judge<'_> {
         };
         let (names, parts): (Vec<_>, _) = loaded.parts.into_iter().map(|part| (part.name, part.bytes)).unzip();
         let completed = self.runtime.block_on(self.collateral.complete(parts, self.at));
-        verdict.notices.extend(loaded.ignored.iter().map(|name| format!("{name} is not evidence, and was left out")));
+        verdict.notices.extend(loaded.ignored);
         verdict.notices.extend(completed.problems.iter().map(ToString::to_string));
         verdict.outcome = match self.decide(&completed.parts, &mut verdict) {
             Ok(()) => Outcome::Passed,
@@ -235,7 +235,10 @@ fn roots(arguments: &Arguments) -> Result<Roots> {
 
 fn policy(arguments: &Arguments) -> Result<Policy> {
     let Some(path) = &arguments.policy else { return Ok(Policy::default()) };
-    Policy::from_toml(read(path, MAX_POLICY_BYTES)?).with_context(|| shown(path))
+    let source = read(path, MAX_POLICY_BYTES)?;
+    // A failed copy must not turn a list of hosts into no list.
+    ensure!(!source.trim_ascii().is_empty(), "{} is empty; leave out --policy for the default policy", shown(path));
+    Policy::from_toml(source).with_context(|| shown(path))
 }
 
 fn report_data(text: &str) -> Result<[u8; 64]> {
