@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use crate::support::{Finished, Mock, Scene, finish, holds, image, reply, serve_as_host};
 
-static PROCESSOR: LazyLock<Processor> =
+pub static PROCESSOR: LazyLock<Processor> =
     LazyLock::new(|| cloister_host::service::simulator(tempfile::tempdir().unwrap().path()).unwrap());
 static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::generate(SystemTime::now().into()).unwrap());
 

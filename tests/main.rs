@@ -15,3 +15,6 @@ mod launch;
 mod remote_host;
 mod run;
 mod support;
+mod verifier_api;
+mod verifier_appraisals;
+mod verifier_runs;

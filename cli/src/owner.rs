@@ -43,23 +43,23 @@ pub struct VerifierFiles {
 }
 
 impl VerifierFiles {
-    /// `sources` is for commands that judge new evidence.
-    pub fn open(&self, sources: Option<&Sources>) -> Result<Verifier> {
+    pub fn open(&self) -> Result<Verifier> {
         let home = places::home()?;
         let master_key = self.master_key.clone().unwrap_or_else(|| home.join("master.key"));
-        let verifier = Verifier::open(&verifier_folder(&home), &master_key)?;
-        Ok(match sources {
-            Some(sources) => verifier.with_collateral(Collateral::new(sources.settings()?)),
-            None => verifier,
-        })
+        Ok(Verifier::open(&verifier_folder(&home), &master_key)?)
     }
 }
 
 impl VerifierOptions {
+    /// `sources` is for commands that judge new evidence.
     pub fn client(&self, sources: Option<&Sources>) -> Result<VerifierClient> {
         let Some(url) = &self.verifier else {
             // Here the owner is the operator too, and a run names a simulated root only under --simulate.
-            let service = Service::new(self.files.open(sources)?.with_simulation(true), Limits::default());
+            let mut verifier = self.files.open()?.with_simulation(true);
+            if let Some(sources) = sources {
+                verifier = verifier.with_collateral(Collateral::new(sources.settings()?));
+            }
+            let service = Service::new(verifier, Limits::default());
             return Ok(VerifierClient::embedded(service, self.owner.as_deref().unwrap_or("local")));
         };
         ensure!(self.owner.is_none(), "with --verifier, the token says who the owner is; leave out --owner");

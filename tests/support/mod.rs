@@ -5,6 +5,7 @@ mod host;
 mod mock;
 mod scene;
 mod tap;
+mod verifier;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -19,6 +20,7 @@ pub use self::host::{RealHost, serve_as_host};
 pub use self::mock::{Mock, reply};
 pub use self::scene::Scene;
 pub use self::tap::Tap;
+pub use self::verifier::{Caller, ServedVerifier};
 
 pub const BACKENDS: [&str; 2] = ["process", "qemu"];
 

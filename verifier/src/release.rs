@@ -98,3 +98,57 @@ impl Withheld {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const IMAGE: Measurement = Measurement::Snp([1; 48]);
+
+    fn policy(url: &str) -> Policy {
+        let text = "[parties.insurer]\nurl = 'https://placeholder.test'\nsecrets = { KEY = 'X-Key' }";
+        let policy = cloister_policies::source::parse(text.as_bytes(), &|_| unreachable!()).unwrap();
+        serde_json::from_str(&json!(policy).to_string().replace("https://placeholder.test", url)).unwrap()
+    }
+
+    fn decide(urls: Value, url: &str, assurance: Assurance) -> Result<(), Withheld> {
+        let (workload, policy) = (Digest::of(b"workload"), &policy(url));
+        let rule = json!({ "workloads": [workload], "images": [IMAGE], "urls": urls, "header": "x-KEY" });
+        let applicant = Applicant { workload, policy, measurement: IMAGE, has_reference_value: false, assurance };
+        serde_json::from_value::<Rule>(rule).unwrap().releases(&"KEY".parse().unwrap(), &applicant)
+    }
+
+    #[test]
+    fn a_rule_that_says_nothing_of_assurance_needs_hardware() {
+        let decide = |assurance| decide(json!(["https://a.test"]), "https://a.test", assurance);
+        assert_eq!([decide(Assurance::Hardware), decide(Assurance::Simulated)], [Ok(()), Err(Withheld::Assurance)]);
+    }
+
+    #[test]
+    fn a_policy_can_only_narrow_an_address() {
+        let decide = |url| decide(json!(["https://a.test/v1", "https://b.test"]), url, Assurance::Hardware);
+        for narrower in ["https://a.test/v1", "https://A.test:443/v1/chat/", "https://b.test/any"] {
+            assert_eq!(decide(narrower), Ok(()), "{narrower}");
+        }
+        for wider in [
+            "https://a.test",
+            "https://a.test/v10",
+            "https://a.test/V1",
+            "https://b.test:8443",
+            "https://b.test.c.test",
+            "https://x.b.test",
+            "http://b.test",
+        ] {
+            assert_eq!(decide(wider), Err(Withheld::Address("insurer".parse().unwrap())), "{wider}");
+        }
+    }
+
+    #[test]
+    fn no_secret_goes_to_a_plain_address() {
+        let check = |url| only_over_tls(&policy(url), &"KEY".parse().unwrap());
+        assert_eq!(check("https://a.test"), Ok(()));
+        assert_eq!(check("http://a.test"), Err(Withheld::Plaintext("insurer".parse().unwrap())));
+    }
+}

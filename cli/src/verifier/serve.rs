@@ -5,6 +5,7 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use cloister_verifier::collateral::Collateral;
 use cloister_verifier::{Certificate, Limits, Service};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -27,6 +28,9 @@ pub struct Arguments {
     /// Let owners name roots of simulated hardware. Verdicts on it are marked as simulated
     #[arg(long)]
     simulate: bool,
+    /// Fetch no collateral, and use what `cloister collateral import` has put in the cache
+    #[arg(long)]
+    offline: bool,
     /// The most requests a second from one owner, and from one address
     #[arg(long, value_name = "N", default_value_t = Limits::default().requests_per_second)]
     rate: NonZeroU32,
@@ -47,7 +51,9 @@ impl Arguments {
     }
 
     async fn serve(self, interrupt: Interrupt) -> Result<()> {
-        let verifier = self.files.open(Some(&self.sources))?.with_simulation(self.simulate);
+        let mut settings = self.sources.settings()?;
+        settings.offline = self.offline;
+        let verifier = self.files.open()?.with_collateral(Collateral::new(settings)).with_simulation(self.simulate);
         verifier.check_master_key().await?;
         let certificate = match self.tls_certificate.zip(self.tls_key) {
             Some((chain, key)) => Certificate::from_pem(&read_pem(&chain)?, &read_pem(&key)?)?,

@@ -283,3 +283,32 @@ fn pins_anchor_a_log_and_find_a_fork() {
     let rewritten = shorter.edited(|events| events.extend_from_within(..1));
     assert!(matches!(with(&rewritten, &trust), Err(Fault::Forked)));
 }
+
+#[test]
+fn a_revocation_ends_launches_and_leases_and_a_retirement_only_launches() {
+    let faults = |event: fn(cloister_identity::Did) -> Event| {
+        // Before the launch, before the lease opens, and before it closes.
+        [1, 4, 5].map(|position| {
+            let log = Log::complete().edited(|events| {
+                let Event::Enrolled { key } = events[0] else { unreachable!() };
+                events.insert(position, event(key));
+            });
+            audit(&log.bundle(), None, true).err().map(|fault| fault.code())
+        })
+    };
+    let revoked = Some("used_after_revocation");
+    assert_eq!(faults(|key| Event::KeyRetired { key }), [revoked, None, None]);
+    assert_eq!(faults(|key| Event::KeyRevoked { key }), [revoked, revoked, None]);
+    assert_eq!(faults(|_| Event::ReferenceRevoked(MEASUREMENT.into())), [revoked, revoked, None]);
+    assert_eq!(faults(|_| Event::KeyRevoked { key: SigningKey::generate().did() }), [None; 3]);
+    assert_eq!(faults(|_| Event::ReferenceRevoked(Measurement::Snp([2; 48]).into())), [None; 3]);
+}
+
+#[test]
+fn a_revoked_key_is_not_enrolled_again() {
+    let log = Log::complete().edited(|events| {
+        let Event::Enrolled { key } = events[0] else { unreachable!() };
+        events.extend([Event::KeyRevoked { key }, Event::Enrolled { key }]);
+    });
+    assert!(matches!(log.fault(), Fault::Revoked));
+}

@@ -73,6 +73,9 @@ pub fn check_depth(json: &[u8]) -> Result<(), Error> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -88,6 +91,16 @@ mod tests {
         let (rate, start) = (Rate::new(NonZeroU32::new(10).unwrap()), Instant::now());
         (0..10_000).for_each(|caller| rate.charge(caller, start + Duration::from_secs(caller)).unwrap());
         assert!(rate.paid_by.lock().unwrap().capacity() < 16);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn depth_is_that_of_the_json_whatever_its_text_holds(texts in prop::collection::vec(r#"[\[\]{}"\\a]{0,6}"#, 0..32)) {
+            let nested = texts.iter().fold(serde_json::Value::Null, |inner, text| serde_json::json!({ text: inner }));
+            prop_assert_eq!(check_depth(nested.to_string().as_bytes()).is_ok(), texts.len() <= MAX_DEPTH);
+        }
     }
 
     #[test]

@@ -176,3 +176,41 @@ fn connect(path: &Path) -> Result<Connection, Error> {
     )?;
     Ok(connection)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs three writes in one group, and gives which succeeded and what is then in the table.
+    async fn group(middle: &'static str) -> ([bool; 3], Vec<u8>) {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder.path().join("database"), SigningKey::generate()).unwrap();
+        let write = |statements| store.write(move |database| Ok(database.execute_batch(statements)?));
+        write("CREATE TABLE t (n PRIMARY KEY, parent REFERENCES t DEFERRABLE INITIALLY DEFERRED)").await.unwrap();
+        let (queued, all_queued) = mpsc::channel();
+        let (_, first, second, third, _) = tokio::join!(
+            biased;
+            store.call(move |_| Ok(all_queued.recv())),
+            write("INSERT INTO t VALUES (1, NULL)"),
+            write(middle),
+            write("INSERT INTO t VALUES (3, NULL)"),
+            async { queued.send(()) },
+        );
+        let rows = store.call(|database| select(database, "SELECT n FROM t ORDER BY n", [], |row| Ok(row.get(0)?)));
+        ([first, second, third].map(|result| result.is_ok()), rows.await.unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_write_that_fails_halfway_is_undone_alone() {
+        assert_eq!(group("INSERT INTO t VALUES (2, NULL)").await, ([true; 3], vec![1, 2, 3]));
+        let halfway = "INSERT INTO t VALUES (2, NULL); INSERT INTO t VALUES (1, NULL)";
+        assert_eq!(group(halfway).await, ([true, false, true], vec![1, 3]));
+    }
+
+    #[tokio::test]
+    async fn no_write_is_acknowledged_unless_its_group_commits() {
+        assert_eq!(group("INSERT INTO t VALUES (2, 99)").await, ([false; 3], vec![]));
+        // As a full disk does, this ends the whole transaction.
+        assert_eq!(group("INSERT OR ROLLBACK INTO t VALUES (1, NULL)").await, ([false; 3], vec![]));
+    }
+}
