@@ -2,6 +2,7 @@
 
 mod boot;
 mod run;
+mod service;
 mod verify;
 
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ enum Name {
     Boot,
     /// A whole `cloister run` against a bare boot
     Run,
+    /// Stored appraisals over HTTPS: the last rows of `verify` alone
+    Service,
     /// Appraisal of real evidence against other libraries
     Verify,
 }
@@ -43,7 +46,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let rows: Vec<Row> = match arguments.name {
         Name::Boot => boot::rows()?,
         Name::Run => run::rows()?,
-        Name::Verify => verify::rows()?,
+        Name::Service => service::rows()?,
+        Name::Verify => verify::rows()?.into_iter().chain(service::rows()?).collect(),
     };
     for Row { name, ours, baseline, baseline_name, unit } in &rows {
         println!("{name}: {ours:.3} {unit}, {:.2} times {baseline_name} ({baseline:.3} {unit})", ours / baseline);
