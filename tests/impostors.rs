@@ -124,12 +124,17 @@ fn meet(scene: &Scene, to_owner: Flaw, to_verifier: Flaw, simulate: bool) -> (Fi
     meet_with(scene, [to_owner, to_verifier], simulate, &[])
 }
 
-fn meet_with(
+fn meet_with(scene: &Scene, flaws: [Flaw; 2], simulate: bool, options: &[&str]) -> (Finished, Vec<u8>) {
+    let (mut command, told) = meeting(scene, flaws, simulate, options);
+    (finish(&mut command), told.lock().unwrap().clone())
+}
+
+fn meeting(
     scene: &Scene,
     [to_owner, to_verifier]: [Flaw; 2],
     simulate: bool,
     options: &[&str],
-) -> (Finished, Vec<u8>) {
+) -> (std::process::Command, Arc<Mutex<Vec<u8>>>) {
     let impostor = Impostor { key: SigningKey::generate(), to_owner, to_verifier, told: Arc::default() };
     let told = impostor.told.clone();
     let port = serve_as_host(move |owner| impostor.clone().serve(owner));
@@ -142,8 +147,8 @@ fn meet_with(
     if simulate {
         command.args(["--simulate", "--simulator-root", &PROCESSOR.root(Tee::Snp).to_string()]);
     }
-    let run = finish(command.args(options).arg(scene.script("")));
-    (run, told.lock().unwrap().clone())
+    command.args(options).arg(scene.script(""));
+    (command, told)
 }
 
 const FLAWS: [(Flaw, &str); 5] = [
@@ -237,4 +242,23 @@ fn the_verifier_fetches_the_certificates_that_a_real_report_lacks() {
     let (run, told) = meet_with(&scene, [Flaw::BareReport; 2], false, &options);
     run.fails(125, &["evidence was refused", "measurement_mismatch"]);
     assert_eq!(told, b"");
+}
+
+#[test]
+fn a_run_cannot_relax_its_own_appraisal_to_get_a_stored_secret() {
+    let scene = Scene::new();
+    scene.write("lax.toml", "allow_debug = true");
+    let gets_the_key = || {
+        let (mut command, told) = meeting(&scene, [Flaw::Debug; 2], true, &["--appraisal=lax.toml"]);
+        (finish(command.env_remove("KEY")), holds(&*told.lock().unwrap(), &scene.key))
+    };
+    let workload = finish(&mut meeting(&scene, [Flaw::None; 2], true, &["--print-workload"]).0).ok();
+    let mut add = scene.cloister(&["secret", "add", "KEY", "--image=default", "--simulate", "--ca=ca.pem"]);
+    finish(add.args(["--url", &scene.insurer.url, "--workload", workload.trim()])).ok();
+
+    let (run, got) = gets_the_key();
+    run.fails(125, &["debug_enabled"]);
+    assert!(!got);
+    finish(&mut scene.cloister(&["verifier", "policy", "set", "lax.toml"])).ok();
+    assert!(gets_the_key().1);
 }

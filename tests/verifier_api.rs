@@ -4,27 +4,38 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use cloister_attestation::{Measurement, Timestamp};
+use cloister_attestation::{Fingerprint, Measurement, Timestamp};
 use cloister_client::{Trust, VerifierClient};
 use cloister_identity::{Signed, SigningKey};
 use cloister_verifier::api::*;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::{Value, json};
 
-use crate::support::{Mock, RUNTIME, ServedVerifier, canary, cloister, eventually, files_holding, finish};
+use crate::support::{Mock, RUNTIME, ServedVerifier, canary, cloister, eventually, files_holding, finish, holds};
 
 const MEASUREMENT: Measurement = Measurement::Snp([1; 48]);
 
 /// One request, written by hand. Gives the status, the head and the body.
 fn exchange(verifier: &ServedVerifier, line: &str, headers: &str, body: &str) -> std::io::Result<(u16, String, Value)> {
+    exchange_on(TcpStream::connect(&verifier.url["https://".len()..])?, verifier, line, headers, body)
+}
+
+fn exchange_on(
+    socket: TcpStream,
+    verifier: &ServedVerifier,
+    line: &str,
+    headers: &str,
+    body: &str,
+) -> std::io::Result<(u16, String, Value)> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(verifier.path("home/verifier/tls.pem")).unwrap()).unwrap();
     let config = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config =
         config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
     let tls = rustls::ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
-    let mut stream = rustls::StreamOwned::new(tls, TcpStream::connect(&verifier.url["https://".len()..])?);
+    let mut stream = rustls::StreamOwned::new(tls, socket);
     stream.write_all(
         format!("{line} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{headers}\r\n{body}").as_bytes(),
     )?;
@@ -262,4 +273,42 @@ fn connections_past_the_limit_are_closed() {
     assert!(!served());
     drop(first);
     eventually("there was room again", served);
+}
+
+#[test]
+fn an_owner_has_one_rate_whatever_address_they_call_from() {
+    let verifier = ServedVerifier::start(&["--rate=1"]);
+    let [acme, other] = ["acme", "other"].map(|owner| verifier.caller(owner, "owner").token);
+    let mut sources = (2..=u8::MAX).map(|host| ([127, 0, 0, host], 0).into());
+    let mut status = |token: &str| {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(sources.next().unwrap()).unwrap();
+        let socket = RUNTIME.block_on(socket.connect(verifier.url["https://".len()..].parse().unwrap())).unwrap();
+        let socket = socket.into_std().and_then(|socket| socket.set_nonblocking(false).map(|()| socket)).unwrap();
+        exchange_on(socket, &verifier, "GET /v1/identity", &format!("Authorization: Bearer {token}\r\n"), "").unwrap().0
+    };
+    eventually("a request was refused", || status(&acme) == 429);
+    assert_eq!(status(&other), 200);
+}
+
+#[test]
+fn the_pinned_certificate_without_its_key_gets_no_token() {
+    let pinned = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let heard = |key: &rcgen::KeyPair| {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let key = provider.key_provider.load_private_key(key.serialize_der().try_into().unwrap()).unwrap();
+        let shown = SingleCertAndKey::from(CertifiedKey::new(vec![pinned.cert.der().clone()], key));
+        let config =
+            rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        let config = config.with_no_client_auth().with_cert_resolver(Arc::new(shown));
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let (url, pin) = (format!("https://{}", listener.local_addr().unwrap()), Fingerprint::of(pinned.cert.der()));
+        let client = VerifierClient::served(&url, Trust::Pinned(pin), "the-token").unwrap();
+        RUNTIME.spawn(async move { client.call(&WhoAmI {}).await });
+        let (tls, mut request) = (rustls::ServerConnection::new(config.into()).unwrap(), [0; 1024]);
+        let _ = rustls::StreamOwned::new(tls, listener.accept().unwrap().0).read(&mut request);
+        holds(request, "the-token")
+    };
+    assert!(heard(&pinned.signing_key));
+    assert!(!heard(&rcgen::KeyPair::generate().unwrap()));
 }

@@ -171,6 +171,8 @@ fn a_runs_own_appraisal_policy_cannot_undercut_the_owners() {
     let site = Site::embedded();
     site.scene.write("nobody.toml", "hosts = []");
     site.command(&["verifier", "policy", "set", "nobody.toml"]).ok();
+    site.scene.write("empty.toml", "\n");
+    site.command(&["verifier", "policy", "set", "empty.toml"]).fails(2, &["is empty", "policy reset"]);
     site.run().fails(125, &["host_not_allowed"]);
     assert_eq!(site.scene.insurer.connections(), 0);
     site.command(&["verifier", "policy", "reset"]).ok();

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use cloister_attestation::{MAX_POLICY_BYTES, Policy};
+use anyhow::{Context, Result, ensure};
+use cloister_attestation::{MAX_POLICY_BYTES, Policy, decode_text};
 use cloister_verifier::api::{DryRun, GetPolicy, HostVerdict, SetPolicy};
 use indicatif::ProgressBar;
 
@@ -59,7 +59,11 @@ impl Command {
 }
 
 fn policy(path: &Path) -> Result<Policy> {
-    Policy::from_toml(read(path, MAX_POLICY_BYTES)?).with_context(|| shown(path))
+    let bytes = read(path, MAX_POLICY_BYTES)?;
+    // A file that a failed copy left empty must not lift a list of hosts.
+    let empty = decode_text(&bytes).is_some_and(|text| text.trim().is_empty());
+    ensure!(!empty, "{} is empty; for the default policy, use `cloister verifier policy reset`", shown(path));
+    Policy::from_toml(bytes).with_context(|| shown(path))
 }
 
 fn lines(HostVerdict { host, reason, problems, .. }: &HostVerdict) -> impl Iterator<Item = String> {

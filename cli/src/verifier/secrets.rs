@@ -40,6 +40,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Add {
+    /// As a policy's `secrets` names it
     #[arg(value_parser = SecretNameParser)]
     name: SecretName,
     /// Take the value from this file, or from standard input for `-`
