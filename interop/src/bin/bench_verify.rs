@@ -86,19 +86,20 @@ fn read(collateral: &Evidence, parts: &[Vec<u8>]) -> Result<Evidence> {
     Ok(evidence)
 }
 
-/// Medians over alternating rounds. The clock is this thread's CPU time, which other processes do not advance.
+/// The round with the median ratio. Even a thread's CPU time swings by half on a shared machine, so each side's own
+/// median could come from a different spell.
 fn compare<A, B>(
     name: &str,
     ours: impl Fn() -> Result<A>,
     baseline_name: &str,
     baseline: impl Fn() -> Result<B>,
 ) -> Result<Value> {
-    let mut times = [Vec::new(), Vec::new()];
+    let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        times[0].push(time(&ours)?);
-        times[1].push(time(&baseline)?);
+        rounds.push([time(&ours)?, time(&baseline)?].map(|time| time.as_secs_f64() * 1e6));
     }
-    let [ours, baseline] = times.map(|mut times| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1e6);
+    rounds.sort_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
+    let [ours, baseline] = rounds[ROUNDS / 2];
     Ok(json!({ "name": name, "ours": ours, "baseline": baseline, "baseline_name": baseline_name, "unit": "us" }))
 }
 
