@@ -106,7 +106,7 @@ fn flip_middle(bytes: &mut [u8]) {
 
 /// Not `eprintln!`, which the test harness would swallow.
 fn skip(why: &str) {
-    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+    writeln!(std::io::stderr(), "skipped: {why}").ok();
 }
 
 fn present(path: impl Into<PathBuf>, remedy: &str) -> Option<PathBuf> {
