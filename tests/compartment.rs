@@ -111,7 +111,7 @@ fn memory_is_limited() {
     for backend in BACKENDS {
         let scene = Scene::on(backend);
         let agent =
-            "import time; small = b'x' * (32 << 20); print('fits'); large = b'x' * (400 << 20); time.sleep(600)";
+            "import time; small = b'x' * (32 << 20); print('fits'); large = [b'x' * (1 << 20) + bytes(1) for _ in range(400)]; time.sleep(600)";
         let run = finish(&mut scene.agent(&["--memory=256M"], agent));
         run.fails(137, &["ran out of its 256 MiB", "--memory"]);
         assert_eq!(run.stdout, "fits\n");
