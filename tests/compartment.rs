@@ -49,7 +49,7 @@ fn the_agent_has_no_privilege_device_or_view_of_the_supervisor() {
     for backend in BACKENDS {
         let scene = Scene::on(backend);
         let agent = r#"
-            import ctypes, json
+            import ctypes
             status = dict(line.split(":\t", 1) for line in open("/proc/self/status").read().splitlines() if ":\t" in line)
             def can(path, mode):
                 try: open(path, mode).close()
@@ -61,7 +61,7 @@ fn the_agent_has_no_privilege_device_or_view_of_the_supervisor() {
                 "status": [status[name] for name in ("CapEff", "CapPrm", "NoNewPrivs", "Seccomp")],
                 "processes": sum(name.isdigit() for name in os.listdir("/proc")),
                 "devices": sorted(os.listdir("/dev")),
-                "hidden": os.listdir("/sys") + os.listdir("/run"),
+                "hidden": os.listdir("/sys") + [name for name in os.listdir("/run") if name != "python"],
                 "descriptors": len(os.listdir("/proc/self/fd")),
                 "writes": [place for place in ("/", "/etc", "/usr/bin", "/dev", "/input", "/output", "/tmp", "/work") if can(place + "/x", "w")],
                 "proc": [can("/proc/1/mem", "rb"), can("/proc/1/environ", "rb"), can("/proc/self/comm", "w")],
@@ -110,8 +110,7 @@ fn neither_the_secret_nor_unread_data_is_in_the_agents_reach() {
 fn memory_is_limited() {
     for backend in BACKENDS {
         let scene = Scene::on(backend);
-        let agent =
-            "import time; small = b'x' * (32 << 20); print('fits'); large = [b'x' * (1 << 20) + bytes(1) for _ in range(400)]; time.sleep(600)";
+        let agent = "import time; small = b'x' * (32 << 20); print('fits'); large = [b'x' * (1 << 20) + bytes(1) for _ in range(400)]; time.sleep(600)";
         let run = finish(&mut scene.agent(&["--memory=256M"], agent));
         run.fails(137, &["ran out of its 256 MiB", "--memory"]);
         assert_eq!(run.stdout, "fits\n");

@@ -5,15 +5,20 @@
 
 mod audit;
 mod bad_input;
+mod broker;
+mod children;
 mod claims;
 mod compartment;
 mod evidence;
 mod firmware;
 mod gateway;
+mod handles;
 mod impostors;
 mod launch;
+mod leaks;
 mod remote_host;
 mod run;
+mod streams;
 mod support;
 mod verifier_api;
 mod verifier_appraisals;

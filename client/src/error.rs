@@ -14,6 +14,8 @@ pub enum Error {
     UnusedSecret(SecretName),
     #[error("the value of the secret {0} is also in {1}, where the agent could read it; take it out of there")]
     ExposedSecret(SecretName, String),
+    #[error("the policy needs a parameter, and {0}")]
+    Parameter(cloister_policies::Invalid),
     #[error("two files are both called {0}; rename one")]
     RepeatedName(String),
     #[error("the code and data take {needed_mib} MiB, and this sandbox holds {room_mib} MiB; raise --memory")]

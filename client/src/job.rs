@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use cloister_identity::Hashed;
-use cloister_policies::{Label, PartyName, Policy, SecretName, Tag};
+use cloister_policies::{Label, Parameters, PartyName, Policy, Recipient, SecretName, Tag};
 use cloister_protocol::RelativePath;
 use cloister_protocol::owner::{Data, Limits, Place, Task};
 use cloister_protocol::verifier::Secret;
@@ -22,6 +22,7 @@ pub struct Job {
     pub limits: Limits,
     pub arguments: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    pub parameters: Parameters,
     pub data: Vec<Item>,
     pub secrets: BTreeMap<SecretName, Secret>,
     /// Secrets that the verifier is to release from its own store.
@@ -49,7 +50,17 @@ impl Item {
 impl Job {
     pub fn new(policy: Policy, program: Program, limits: Limits) -> Self {
         let (environment, secrets, stored_secrets) = Default::default();
-        Self { policy, program, limits, arguments: Vec::new(), environment, data: Vec::new(), secrets, stored_secrets }
+        Self {
+            policy,
+            program,
+            limits,
+            arguments: Vec::new(),
+            environment,
+            parameters: Parameters::new(),
+            data: Vec::new(),
+            secrets,
+            stored_secrets,
+        }
     }
 
     /// Policy and code. Its digest is what a release rule names.
@@ -57,14 +68,18 @@ impl Job {
         Hashed::new(Workload { policy: self.policy.clone(), code: Hashed::new(self.program.code()).digest() })
     }
 
-    /// The tags that the caller may not have. If the agent reads one, its output is withheld.
+    /// Of the tags that the job and its policy name, those that the policy does not give to the caller. If the agent
+    /// reads one, its output is withheld.
     pub fn tags_hidden_from_caller(&self) -> BTreeSet<&Tag> {
-        let hidden = |tag: &&Tag| self.policy.check(&Label::from_iter([(*tag).clone()]), &PartyName::caller()).is_err();
-        self.data.iter().map(|item| &item.tag).filter(hidden).collect()
+        let (grants, caller): (Vec<_>, _) =
+            (self.policy.grants().iter().collect(), [Recipient::Party(PartyName::caller())]);
+        let hidden = |tag: &&Tag| self.policy.decide(&grants, &Label::from_iter([(*tag).clone()]), &caller).is_err();
+        self.data.iter().map(|item| &item.tag).chain(self.policy.tags()).filter(hidden).collect()
     }
 
     /// [`Owner::run`](crate::Owner::run) calls this too.
     pub fn check(&self) -> Result<(), Error> {
+        self.policy.ceiling(&self.parameters).map_err(Error::Parameter)?;
         let mut names = BTreeSet::new();
         if let Some(item) = self.data.iter().find(|item| !names.insert((item.place == Place::Vault, &item.name))) {
             return Err(Error::RepeatedName(item.name.to_string()));
@@ -91,7 +106,12 @@ impl Job {
             place: *place,
             size: bytes.len() as u64,
         });
-        Task { arguments: self.arguments.clone(), environment: self.environment.clone(), data: data.collect() }
+        Task {
+            arguments: self.arguments.clone(),
+            environment: self.environment.clone(),
+            parameters: self.parameters.clone(),
+            data: data.collect(),
+        }
     }
 
     fn contents(&self) -> impl Iterator<Item = (&RelativePath, &[u8])> {

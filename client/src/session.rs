@@ -98,6 +98,7 @@ impl Requests<'_> {
             expectation: placement.expectation.clone(),
             secrets: job.secrets.clone(),
             stored_secrets: job.stored_secrets.clone(),
+            reads_vault: !job.policy.vault().is_empty(),
         };
         let log = owner.verifier.admit(opener.open(&Request::Verifier).await?, &admission).await?;
         let mut stream = opener.open(&Request::Run(job.task())).await?;

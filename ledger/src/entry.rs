@@ -2,9 +2,10 @@
 
 use cloister_attestation::{Assurance, Fingerprint, Measurement, Policy, Timestamp};
 use cloister_identity::channel::Binding;
-use cloister_identity::{Blob, Did, Signed};
-use cloister_policies::SecretName;
-use cloister_protocol::record::{self, Record};
+use cloister_identity::{Blob, Did, Digest, Signed};
+use cloister_policies::{Effect, SecretName};
+use cloister_protocol::approval::Answer;
+use cloister_protocol::record::Record;
 use cloister_protocol::workload::Claimed;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +36,16 @@ pub enum Event {
     },
     /// No sandbox that this measurement admits is launched any more, or opens a further lease.
     ReferenceRevoked(Box<Measurement>),
+    /// The verifier keeps this grant from now on. It can name people, so only its id is here.
+    Granted {
+        grant: Digest,
+        effect: Effect,
+        issuer: Did,
+    },
+    GrantRevoked {
+        grant: Digest,
+    },
+    Answered(Signed<Answer>),
     /// A sandbox was given nothing. `reason` is a stable code.
     TurnedAway {
         sandbox: Did,
@@ -65,12 +76,6 @@ pub struct Launch {
     pub appraisal: Policy,
     /// With its certificates and collateral.
     pub evidence: Vec<Blob>,
-}
-
-/// Whether the record asks for what a revocation ends. One that its signer did not sign counts as asking.
-pub fn opens_lease(record: &Signed<Record>) -> bool {
-    let verified = record.verify(&record.alleged_signer()).ok();
-    verified.is_none_or(|record| matches!(record.event, record::Event::LeaseOpened { .. }))
 }
 
 impl Entry {

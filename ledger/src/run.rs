@@ -1,10 +1,12 @@
 //! The rules for one run's records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use cloister_identity::{Did, Digest, Signed};
-use cloister_policies::{PartyName, Policy};
-use cloister_protocol::record::{Event, LoggedParty, LoggedTag, Reason, Record, Usage};
+use cloister_policies::{Effect, Grant, Name, PartyName, Policy, Tag};
+use cloister_protocol::record::{Event, Lease, LoggedParty, LoggedTag, Pseudonym, Reason, Record, Usage};
+use cloister_protocol::verifier::grant_id;
 use cloister_protocol::workload::Claimed;
 use serde::Serialize;
 
@@ -12,17 +14,30 @@ use serde::Serialize;
 #[derive(Clone, Debug)]
 pub struct Run {
     sandbox: Did,
-    policy: std::sync::Arc<Policy>,
+    terms: Arc<RunTerms>,
     previous: Digest,
     sealed: bool,
     leases_opened: u64,
     open: BTreeMap<u64, (Purpose, Usage)>,
-    read: Vec<LoggedTag>,
+    read: BTreeSet<LoggedTag>,
+    children: u32,
+    /// Questions whose approval no lease has spent.
+    asked: BTreeSet<Digest>,
+    declassified: BTreeMap<(LoggedTag, Option<Name>), (u64, u64)>,
     closed: BTreeMap<Purpose, Usage>,
     refused: BTreeMap<(LoggedParty, Option<LoggedTag>, Reason), u64>,
 }
 
-type Purpose = (PartyName, Vec<LoggedTag>);
+/// What a run's claim fixed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RunTerms {
+    pub policy: Policy,
+    /// The policy's own grants, by their ids. Whoever keeps or audits the log must check any other that a lease cites.
+    pub grants: BTreeMap<Digest, Grant>,
+}
+
+type Purpose = (PartyName, Vec<Pseudonym>, Vec<LoggedTag>);
 
 /// What a run did, added up.
 #[derive(Clone, Debug, Serialize)]
@@ -31,7 +46,9 @@ pub struct Activity {
     /// If not, the run is still going or was cut short.
     pub sealed: bool,
     pub read: Vec<LoggedTag>,
+    pub children: u32,
     pub disclosures: Vec<Disclosure>,
+    pub declassifications: Vec<Declassification>,
     pub refusals: Vec<Refusals>,
 }
 
@@ -39,11 +56,24 @@ pub struct Activity {
 #[non_exhaustive]
 pub struct Disclosure {
     pub party: PartyName,
+    /// Whom the party was to pass it on to.
+    pub onward: Vec<Pseudonym>,
     pub tags: Vec<LoggedTag>,
     #[serde(flatten)]
     pub usage: Usage,
     /// False if it includes a lease that was never closed, which counts as fully used.
     pub exact: bool,
+}
+
+/// Something of a tag has become known where the tag is not.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Declassification {
+    pub tag: LoggedTag,
+    /// If `None`, it was by declassifiers.
+    pub transform: Option<Name>,
+    pub count: u64,
+    pub millibits: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -72,19 +102,28 @@ pub enum Breach {
     LeaseOrder(u64),
     #[error("more was sent under lease {0} than it allowed")]
     Overrun(u64),
+    #[error("lease {0} lacks an approval of its own, or allows more than the one request that was approved")]
+    Unapproved(u64),
+    #[error("{0} was declassified, which the policy does not allow")]
+    Undeclassifiable(LoggedTag),
 }
 
 impl Run {
     /// The claim must have been verified for `sandbox`.
     pub fn new(sandbox: Did, claimed: &Claimed) -> Self {
+        let policy = claimed.workload.policy.clone();
+        let grants = policy.grants().iter().map(|grant| (grant_id(grant), grant.clone())).collect();
         Self {
             sandbox,
-            policy: claimed.workload.policy.clone().into(),
+            terms: Arc::new(RunTerms { policy, grants }),
             previous: claimed.claim.digest(),
             sealed: false,
             leases_opened: 0,
             open: BTreeMap::new(),
-            read: Vec::new(),
+            read: BTreeSet::new(),
+            children: 0,
+            asked: BTreeSet::new(),
+            declassified: BTreeMap::new(),
             closed: BTreeMap::new(),
             refused: BTreeMap::new(),
         }
@@ -101,11 +140,12 @@ impl Run {
         }
         self.previous = signed.digest();
         match record.event.clone() {
-            Event::Read { tag } => {
-                self.require_declared(Some(&tag), None)?;
-                self.read.push(tag);
+            Event::Read { tag, .. } => {
+                self.require_declared([&tag], None)?;
+                self.read.insert(tag);
             }
-            Event::LeaseOpened { lease, tags, party, bound, .. } => self.open(lease, (party, tags), bound)?,
+            Event::Distrusted { .. } => {}
+            Event::LeaseOpened(lease) => self.open(lease)?,
             Event::LeaseClosed { lease, used } => {
                 let (purpose, bound) = self.open.remove(&lease).ok_or(Breach::LeaseOrder(lease))?;
                 if !used.is_within(bound) {
@@ -114,14 +154,39 @@ impl Run {
                 let total = self.closed.entry(purpose).or_default();
                 *total = total.plus(used);
             }
-            Event::Refused { reason, tag, party } => {
+            Event::Refused { reason, tag, party, .. } => {
                 let named = if let LoggedParty::Declared(name) = &party { Some(name) } else { None };
                 self.require_declared(tag.as_ref(), named)?;
                 *self.refused.entry((party, tag, reason)).or_default() += 1;
             }
+            Event::Asked { question, tags, party } => {
+                self.require_declared(&tags, Some(&party))?;
+                self.asked.insert(question);
+            }
+            Event::Spawned { ceiling, .. } => {
+                self.require_declared(&ceiling, None)?;
+                self.children += 1;
+            }
+            Event::Transformed { transform, tag } => {
+                let from = self.terms.policy.transforms().get(&transform).map(|transform| transform.from.clone());
+                self.declassify(tag, from, Some(transform), 0)?;
+            }
+            Event::Declassified { tags, millibits } => {
+                let budgeted: Vec<_> = self.terms.policy.budgets().keys().cloned().collect();
+                tags.into_iter().try_for_each(|tag| self.declassify(tag, budgeted.clone(), None, millibits))?;
+            }
             Event::Sealed => self.sealed = true,
+            _ => return Err(Breach::Undeclared),
         }
         Ok(record.event.clone())
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.terms.policy
+    }
+
+    pub fn terms(&self) -> Arc<RunTerms> {
+        self.terms.clone()
     }
 
     pub fn is_sealed(&self) -> bool {
@@ -134,8 +199,9 @@ impl Run {
             let total = totals.entry(purpose).or_default();
             *total = (total.0.plus(*bound), false);
         }
-        let disclosures = totals.into_iter().map(|((party, tags), (usage, exact))| Disclosure {
+        let disclosures = totals.into_iter().map(|((party, onward, tags), (usage, exact))| Disclosure {
             party: party.clone(),
+            onward: onward.clone(),
             tags: tags.clone(),
             usage,
             exact,
@@ -146,35 +212,76 @@ impl Run {
             reason,
             count,
         });
+        let declassified = self.declassified.clone().into_iter();
+        let declassified = declassified.map(|((tag, transform), (count, millibits))| Declassification {
+            tag,
+            transform,
+            count,
+            millibits,
+        });
         Activity {
             sealed: self.sealed,
-            read: self.read.clone(),
+            read: self.read.iter().cloned().collect(),
+            children: self.children,
+            declassifications: declassified.collect(),
             disclosures: disclosures.collect(),
             refusals: refusals.collect(),
         }
     }
 
-    fn open(&mut self, lease: u64, purpose: Purpose, bound: Usage) -> Result<(), Breach> {
-        if lease != self.leases_opened {
-            return Err(Breach::LeaseOrder(lease));
+    fn open(
+        &mut self,
+        Lease { number, tags, party, onward, grants, approval, bound, .. }: Lease,
+    ) -> Result<(), Breach> {
+        if number != self.leases_opened {
+            return Err(Breach::LeaseOrder(number));
         }
-        let (party, tags) = &purpose;
-        self.require_declared(None, Some(party))?;
-        for tag in tags {
-            self.require_declared(Some(tag), None)?;
-            if !tag.declared.as_ref().is_some_and(|pattern| self.policy.grants(pattern, party)) {
-                return Err(Breach::Ungranted(tag.clone(), party.clone()));
-            }
+        self.require_declared(&tags, Some(&party))?;
+        let own: Vec<_> = grants.iter().filter_map(|id| self.terms.grants.get(id)).collect();
+        let covers = |tag: &LoggedTag| {
+            tag.declared.as_ref().is_some_and(|category| {
+                own.iter().any(|grant| self.terms.policy.could_rest_on(grant, category, &party))
+            })
+        };
+        if let Some(tag) = tags.iter().find(|tag| own.len() == grants.len() && !covers(tag)) {
+            return Err(Breach::Ungranted(tag.clone(), party));
+        }
+        let approved = match approval {
+            Some(question) => self.asked.remove(&question) && bound.requests == 1,
+            None => own.iter().all(|grant| grant.effect == Effect::Allow),
+        };
+        if !approved {
+            return Err(Breach::Unapproved(number));
         }
         self.leases_opened += 1;
-        self.open.insert(lease, (purpose, bound));
+        self.open.insert(number, ((party, onward, tags), bound));
         Ok(())
     }
 
-    fn require_declared(&self, tag: Option<&LoggedTag>, party: Option<&PartyName>) -> Result<(), Breach> {
-        let declared =
-            tag.and_then(|tag| tag.declared.as_ref()).is_none_or(|pattern| self.policy.declares_pattern(pattern))
-                && party.is_none_or(|party| self.policy.declares(party));
+    fn declassify(
+        &mut self,
+        tag: LoggedTag,
+        allowed: impl IntoIterator<Item = Tag>,
+        transform: Option<Name>,
+        millibits: u32,
+    ) -> Result<(), Breach> {
+        self.require_declared([&tag], None)?;
+        if !allowed.into_iter().any(|allowed| tag.declared.as_ref().is_some_and(|own| allowed.category().covers(own))) {
+            return Err(Breach::Undeclassifiable(tag));
+        }
+        let total = self.declassified.entry((tag, transform)).or_default();
+        *total = (total.0 + 1, total.1 + u64::from(millibits));
+        Ok(())
+    }
+
+    fn require_declared<'a>(
+        &self,
+        tags: impl IntoIterator<Item = &'a LoggedTag>,
+        party: Option<&PartyName>,
+    ) -> Result<(), Breach> {
+        let mut spelled_out = tags.into_iter().flat_map(|tag| &tag.declared);
+        let declared = spelled_out.all(|tag| self.terms.policy.declared(tag).as_ref() == Some(tag))
+            && party.is_none_or(|party| self.terms.policy.declares(party));
         if declared { Ok(()) } else { Err(Breach::Undeclared) }
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Invalid;
 
 /// A scheme, host and port, in one spelling.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Origin {
     secure: bool,
     host: String,
@@ -18,7 +18,7 @@ pub struct Origin {
 }
 
 /// An origin and a path prefix.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Address {
     origin: Origin,
@@ -79,8 +79,14 @@ impl Address {
         &self.origin
     }
 
-    pub(crate) fn prefix(&self) -> &str {
+    /// The path, which is empty or starts with a slash.
+    pub fn prefix(&self) -> &str {
         &self.prefix
+    }
+
+    /// Whether `other` is this address, or below it.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.holds(&other.origin, &other.prefix)
     }
 
     pub(crate) fn holds(&self, origin: &Origin, path: &str) -> bool {

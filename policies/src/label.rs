@@ -1,26 +1,156 @@
-//! What a compartment may know.
+//! What a compartment may know, and the most that it may come to know.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Tag;
+use serde::{Deserialize, Serialize};
 
-/// The tags of everything a compartment has been given. It can only rise: there is no way to take a tag out.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Label(BTreeSet<Tag>);
+use crate::{PartyName, Tag};
+
+/// Past this, tags are widened until they merge.
+const MAX_TAGS: usize = 64;
+const MAX_ORIGINS: usize = 16;
+
+/// The tags of all that a compartment has been given, and where any text in it that is not trusted came from.
+///
+/// It can only rise: there is no way to take anything out. No tag in it covers another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Label {
+    tags: BTreeSet<Tag>,
+    untrusted: BTreeSet<PartyName>,
+}
+
+/// Fixed when a compartment starts. A read that would pass it is refused.
+#[derive(Clone, Debug)]
+pub enum Ceiling {
+    /// The first compartment's, unless the policy sets one.
+    None,
+    Some {
+        tags: Vec<Tag>,
+        untrusted: bool,
+    },
+}
+
+/// What a ceiling does not admit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Excess {
+    Tag(Tag),
+    Untrusted,
+}
 
 impl Label {
-    /// Adds `tag`, and says whether it was new.
-    pub fn raise(&mut self, tag: Tag) -> bool {
-        self.0.insert(tag)
+    pub fn raise(&mut self, tag: Tag) {
+        self.insert(tag);
+        for step in 0..3 {
+            while self.tags.len() > MAX_TAGS
+                && let Some(wider) = self.best_merge(step)
+            {
+                self.insert(wider);
+            }
+        }
+    }
+
+    pub fn distrust(&mut self, origin: PartyName) {
+        // Any origin closes the same gates, so those past the limit lose only their names.
+        if self.untrusted.len() < MAX_ORIGINS {
+            self.untrusted.insert(origin);
+        }
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        other.tags.iter().for_each(|tag| self.raise(tag.clone()));
+        other.untrusted.iter().for_each(|origin| self.distrust(origin.clone()));
     }
 
     pub fn tags(&self) -> impl Iterator<Item = &Tag> {
-        self.0.iter()
+        self.tags.iter()
+    }
+
+    pub fn untrusted(&self) -> impl Iterator<Item = &PartyName> {
+        self.untrusted.iter()
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.untrusted.is_empty()
+    }
+
+    pub fn holds(&self, tag: &Tag) -> bool {
+        self.tags.iter().any(|held| held.covers(tag))
+    }
+
+    /// Whether joining `other` would change no decision.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.tags().all(|tag| self.holds(tag)) && (other.is_trusted() || !self.is_trusted())
+    }
+
+    fn insert(&mut self, tag: Tag) {
+        if !self.holds(&tag) {
+            self.tags.retain(|held| !tag.covers(held));
+            self.tags.insert(tag);
+        }
+    }
+
+    /// The widening at this step that takes the place of the most tags, if any takes the place of two.
+    fn best_merge(&self, step: usize) -> Option<Tag> {
+        let mut counts = BTreeMap::<Tag, usize>::new();
+        self.tags.iter().for_each(|tag| *counts.entry(tag.widenings()[step].clone()).or_default() += 1);
+        counts.into_iter().filter(|(_, count)| *count > 1).max_by_key(|(_, count)| *count).map(|(tag, _)| tag)
     }
 }
 
 impl FromIterator<Tag> for Label {
     fn from_iter<I: IntoIterator<Item = Tag>>(tags: I) -> Self {
-        Self(tags.into_iter().collect())
+        let mut label = Self::default();
+        tags.into_iter().for_each(|tag| label.raise(tag));
+        label
+    }
+}
+
+impl Ceiling {
+    pub fn admit(&self, label: &Label) -> Result<(), Excess> {
+        let Self::Some { tags, untrusted } = self else { return Ok(()) };
+        match label.tags().find(|tag| !tags.iter().any(|most| most.covers(tag))) {
+            Some(tag) => Err(Excess::Tag(tag.clone())),
+            None if *untrusted || label.is_trusted() => Ok(()),
+            None => Err(Excess::Untrusted),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), cases: 24, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_label_never_falls_and_stays_small(
+            tags in prop::collection::vec(r"(o/)?[a-j]\.[a-j](@[0-9]{2})?(#[a-c])?", 0..300),
+            distrust_at in 0..300usize,
+        ) {
+            let (mut label, mut given) = (Label::default(), Vec::new());
+            for (index, tag) in tags.iter().enumerate() {
+                let before = label.clone();
+                given.push(tag.parse::<Tag>().unwrap());
+                label.raise(given[index].clone());
+                if index == distrust_at {
+                    label.distrust(PartyName::caller());
+                }
+                prop_assert!(label.includes(&before) && label.tags().count() <= MAX_TAGS);
+                prop_assert_eq!(label.is_trusted(), index < distrust_at);
+            }
+            prop_assert!(given.iter().all(|tag| label.holds(tag)));
+        }
+    }
+
+    #[test]
+    fn many_subjects_widen_their_own_category_and_no_other() {
+        let many = (0..100).map(|number| format!("ticket@{number}")).chain(["card@7".to_owned()]);
+        let label: Label = many.map(|tag| tag.parse().unwrap()).collect();
+        assert_eq!(label.tags().map(Tag::to_string).collect::<Vec<_>>(), ["card@7", "ticket"]);
     }
 }

@@ -1,13 +1,29 @@
 //! Labels, grants and the decisions made from them. Nothing here does I/O or reads a clock.
 
 mod address;
+mod decision;
+mod grant;
 mod label;
 mod names;
+mod party;
 mod policy;
+mod recipient;
+mod route;
 #[cfg(feature = "source")]
 pub mod source;
+mod tag;
+mod template;
+mod transform;
 
 pub use address::{Address, Origin};
-pub use label::Label;
-pub use names::{Invalid, PartyName, SecretName, Tag, TagPattern};
-pub use policy::{Party, Policy, Ungranted};
+pub use decision::{Granted, Ungranted};
+pub use grant::{Effect, Grant, Moment, Scope};
+pub use label::{Ceiling, Excess, Label};
+pub use names::{Invalid, Name, PartyName, SecretName};
+pub use party::{Api, Credential, Oauth, Party};
+pub use policy::{Asks, Children, Policy, SecretUse};
+pub use recipient::{Contact, Grantee, Recipient};
+pub use route::{FieldPath, Matched, Memory, Route, Sealed, WEBSOCKET};
+pub use tag::Tag;
+pub use template::{Parameters, Template};
+pub use transform::{Function, Transform};

@@ -59,14 +59,6 @@ macro_rules! name {
 }
 
 name!(
-    /// A kind of private data, such as `customer.record`.
-    Tag, is_tag, "a tag: use words of letters, digits, - and _, joined by dots, as in customer.record"
-);
-name!(
-    /// A tag, everything below one (`customer.*`), or every tag (`*`).
-    TagPattern, is_pattern, "a tag or a pattern: write customer.record, customer.* or *"
-);
-name!(
     /// Someone who can be given data.
     PartyName, is_word, "a party's name: use letters, digits, - and _"
 );
@@ -74,73 +66,74 @@ name!(
     /// A secret, and the environment variable that holds its handle.
     SecretName, is_variable, "a secret's name: use letters, digits and _, as for an environment variable"
 );
-
-impl Tag {
-    /// The tag of data that was given with none.
-    pub fn task_input() -> Self {
-        Self("task.input".into())
-    }
-}
-
-impl TagPattern {
-    pub fn matches(&self, tag: &Tag) -> bool {
-        self.covers_text(&tag.0)
-    }
-
-    /// Whether everything that `other` matches, this matches too.
-    pub fn covers(&self, other: &Self) -> bool {
-        self.covers_text(&other.0)
-    }
-
-    fn covers_text(&self, text: &str) -> bool {
-        self.0.strip_suffix('*').map_or(self.0 == text, |stem| text.starts_with(stem))
-    }
-}
+name!(
+    /// A transform, a task's parameter, or something in the owner's vault.
+    Name, is_dotted, "a name: use letters, digits, - and _, with single dots between them"
+);
 
 impl PartyName {
     /// Whoever started the run, and receives its output.
     pub fn caller() -> Self {
         Self("caller".into())
     }
+
+    /// Whoever is shown a request in order to approve it.
+    pub fn approver() -> Self {
+        Self("approver".into())
+    }
 }
 
-fn is_word(text: &str) -> bool {
+pub(crate) fn is_word(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
-fn is_tag(text: &str) -> bool {
+pub(crate) fn is_dotted(text: &str) -> bool {
     text.split('.').all(is_word)
-}
-
-fn is_pattern(text: &str) -> bool {
-    text == "*" || is_tag(text.strip_suffix(".*").unwrap_or(text))
 }
 
 fn is_variable(text: &str) -> bool {
     is_word(text) && !text.contains('-') && !text.starts_with(|first: char| first.is_ascii_digit())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pattern_matches_whole_words_only() {
-        let matches = |pattern: &str, tag: &str| pattern.parse::<TagPattern>().unwrap().matches(&tag.parse().unwrap());
-        assert!(matches("customer.record", "customer.record"));
-        assert!(matches("customer.*", "customer.record.card"));
-        assert!(matches("*", "task.input"));
-        assert!(!matches("customer", "customer.record"));
-        assert!(!matches("customer.*", "customer"));
-        assert!(!matches("customer.*", "customers.record"));
-    }
-
-    #[test]
-    fn malformed_names_are_refused() {
-        for text in ["", "a..b", ".a", "a b", "customer*", "*.a", "a.*.b", &"a".repeat(129)] {
-            assert!(text.parse::<TagPattern>().is_err(), "{text}");
+/// Reads and writes a type as the text of its `FromStr` and `Display`.
+macro_rules! as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
         }
-        assert!("a.*".parse::<Tag>().is_err());
-        assert!("1KEY".parse::<SecretName>().is_err());
-    }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                <String as serde::Deserialize>::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
 }
+pub(crate) use as_text;
+
+/// Reads and writes an enum as one word.
+macro_rules! words {
+    ($type:ident, $expected:literal, $($variant:ident = $word:literal),+) => {
+        impl std::str::FromStr for $type {
+            type Err = $crate::Invalid;
+
+            fn from_str(text: &str) -> Result<Self, $crate::Invalid> {
+                match text {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err($crate::Invalid::new(text, $expected)),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $word,)+
+                })
+            }
+        }
+    };
+}
+pub(crate) use words;

@@ -1,35 +1,66 @@
-//! A policy, and the two questions it answers: whose address is this, and may they have this data?
+//! A policy: whose address is whose, and what the owner has said of each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::address::{is_unambiguous, loosely_read};
-use crate::{Address, Label, Origin, PartyName, SecretName, Tag, TagPattern};
+use crate::{
+    Address, Ceiling, Credential, Grant, Invalid, Label, Name, Origin, Parameters, Party, PartyName, SecretName, Tag,
+    Template, Transform,
+};
 
 /// A policy with everything it refers to read in. This is the form that a claim covers.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Policy {
     pub(crate) purpose: Option<String>,
     pub(crate) parties: BTreeMap<PartyName, Party>,
-    pub(crate) allow: BTreeMap<TagPattern, BTreeSet<PartyName>>,
+    pub(crate) grants: Vec<Grant>,
+    pub(crate) ceiling: Option<Vec<Template>>,
+    /// What the run may read of the owner's lasting vault.
+    pub(crate) vault: BTreeSet<Name>,
+    /// Data with these tags can hold text that an outsider wrote.
+    pub(crate) untrusted: Vec<Tag>,
+    pub(crate) asks: Asks,
+    pub(crate) transforms: BTreeMap<Name, Transform>,
+    /// The bits that declassifiers may reveal of each tag, for each subject, in all runs together.
+    pub(crate) budgets: BTreeMap<Tag, u32>,
+    pub(crate) children: Option<Children>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct SecretUse<'a> {
+    pub party: &'a PartyName,
+    pub url: &'a Address,
+    pub ca: Option<&'a str>,
+    pub credential: &'a Credential,
+}
+
+/// How the owner is asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Party {
-    pub url: Address,
-    /// PEM certificates that replace the public roots for this party.
-    pub ca: Option<String>,
-    /// The lower-case name of the header in which each secret's handle is filled in.
-    pub secrets: BTreeMap<SecretName, String>,
+pub struct Asks {
+    /// Silence for this long denies.
+    pub seconds: u32,
+    /// For one run. Later requests are denied unasked.
+    pub most: u32,
+    /// Whether a request that the integrity gate stops is put to the owner, or just denied.
+    pub about_untrusted: bool,
 }
 
-/// The first tag of a label that a party may not have.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ungranted(pub Tag);
+/// The limits of child compartments. Each compartment has its own counts, so that none can sense another's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Children {
+    pub most: u32,
+    /// Further ones wait their turn.
+    pub at_once: u32,
+    pub memory_mib: u32,
+}
 
 impl Policy {
     pub fn purpose(&self) -> Option<&str> {
@@ -40,12 +71,76 @@ impl Policy {
         &self.parties
     }
 
+    pub fn grants(&self) -> &[Grant] {
+        &self.grants
+    }
+
+    pub fn vault(&self) -> &BTreeSet<Name> {
+        &self.vault
+    }
+
+    pub fn asks(&self) -> Asks {
+        self.asks
+    }
+
+    pub fn transforms(&self) -> &BTreeMap<Name, Transform> {
+        &self.transforms
+    }
+
+    pub fn budgets(&self) -> &BTreeMap<Tag, u32> {
+        &self.budgets
+    }
+
+    /// `None` if the agent may start none.
+    pub fn children(&self) -> Option<Children> {
+        self.children
+    }
+
+    /// The same policy with other grants, as for a dry run.
+    pub fn with_grants(self, grants: Vec<Grant>) -> Self {
+        Self { grants, ..self }
+    }
+
     pub fn declares(&self, party: &PartyName) -> bool {
-        self.parties.contains_key(party) || *party == PartyName::caller()
+        self.parties.contains_key(party) || [PartyName::caller(), PartyName::approver()].contains(party)
     }
 
     pub fn uses_secret(&self, name: &SecretName) -> bool {
-        self.parties.values().any(|party| party.secrets.contains_key(name))
+        self.uses_of(name).next().is_some()
+    }
+
+    /// Each address to which a secret, or a token bought with it, can be sent.
+    pub fn uses_of<'a>(&'a self, secret: &'a SecretName) -> impl Iterator<Item = SecretUse<'a>> {
+        let all = self.parties.iter().flat_map(|named| named.1.secrets.iter().map(move |placed| (named, placed)));
+        all.flat_map(move |((name, party), (own, credential))| {
+            let oauth = if let Credential::Oauth(oauth) = credential { Some(oauth) } else { None };
+            let buys = oauth.filter(|oauth| own == secret || oauth.client_secret.as_ref() == Some(secret));
+            let urls = (own == secret || buys.is_some())
+                .then_some(&party.url)
+                .into_iter()
+                .chain(buys.map(|oauth| &oauth.token_url));
+            urls.map(move |url| SecretUse { party: name, url, ca: party.ca.as_deref(), credential })
+        })
+    }
+
+    /// The first compartment's ceiling. It fails if the task lacks a parameter that the policy needs anywhere.
+    pub fn ceiling(&self, task: &Parameters) -> Result<Ceiling, Invalid> {
+        let subjects = self.parties.values().flat_map(|party| &party.routes).flat_map(|route| &route.subject);
+        for name in subjects.flat_map(Template::parameters) {
+            format!("{{task.{name}}}").parse::<Template>()?.fill(task, &[])?;
+        }
+        let Some(ceiling) = &self.ceiling else { return Ok(Ceiling::None) };
+        let tags = ceiling.iter().map(|tag| tag.fill(task, &[])?.parse()).collect::<Result<_, _>>()?;
+        Ok(Ceiling::Some { tags, untrusted: true })
+    }
+
+    /// The label of data that the owner gave with this tag.
+    pub fn label_of_given(&self, tag: &Tag) -> Label {
+        let mut label = Label::from_iter([tag.clone()]);
+        if self.untrusted.iter().any(|untrusted| untrusted.overlaps(tag)) {
+            label.distrust(PartyName::caller());
+        }
+        label
     }
 
     /// The party that a request would reach: the one with the longest matching prefix.
@@ -67,39 +162,51 @@ impl Policy {
         (is_unambiguous(path) && !could_be_anothers).then_some((name, party))
     }
 
-    /// Every tag of the label needs a grant for the party.
-    pub fn check(&self, label: &Label, party: &PartyName) -> Result<(), Ungranted> {
-        let granted = |tag| self.pattern_of(tag).is_some_and(|pattern| self.grants(pattern, party));
-        label.tags().find(|tag| !granted(tag)).map_or(Ok(()), |tag| Err(Ungranted(tag.clone())))
+    /// The narrowest category that the policy spells out and that covers `tag`. No more of a tag is ever logged in
+    /// the clear, or told to a compartment that has not read it.
+    pub fn declared(&self, tag: &Tag) -> Option<Tag> {
+        let covering = self.tags().map(Tag::category).filter(|category| category.covers(tag));
+        covering.reduce(|narrowest, category| if narrowest.covers(&category) { category } else { narrowest })
     }
 
-    /// The narrowest pattern under `[allow]` that matches `tag`. Every other one that matches covers this one.
-    pub fn pattern_of(&self, tag: &Tag) -> Option<&TagPattern> {
-        let matching = self.allow.keys().filter(|pattern| pattern.matches(tag));
-        matching.reduce(|narrowest, pattern| if narrowest.covers(pattern) { pattern } else { narrowest })
+    /// Every tag that it mentions.
+    pub fn tags(&self) -> impl Iterator<Item = &Tag> {
+        let routes = self.parties.values().flat_map(|party| &party.routes);
+        let returned =
+            routes.flat_map(|route| route.returns.iter().chain(route.sealed.values().map(|field| &field.tag)));
+        let transformed = self.transforms.values().flat_map(|transform| [&transform.from, &transform.tag]);
+        let granted = self.grants.iter().map(|grant| &grant.tag);
+        granted.chain(returned).chain(transformed).chain(self.budgets.keys()).chain(&self.untrusted)
     }
+}
 
-    pub fn declares_pattern(&self, pattern: &TagPattern) -> bool {
-        self.allow.contains_key(pattern)
+impl Default for Asks {
+    fn default() -> Self {
+        Self { seconds: 300, most: 20, about_untrusted: true }
     }
+}
 
-    /// Whether everything that `tags` matches may go to `party`.
-    pub fn grants(&self, tags: &TagPattern, party: &PartyName) -> bool {
-        self.allow.iter().any(|(pattern, parties)| pattern.covers(tags) && parties.contains(party))
+impl Default for Children {
+    fn default() -> Self {
+        Self { most: 1000, at_once: 4, memory_mib: 64 }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::*;
 
     fn routed(urls: &[(&str, &str)], url: &str) -> Option<String> {
-        let party = |url: &str| Party { url: url.parse().unwrap(), ca: None, secrets: BTreeMap::new() };
+        let party = |url: &str| Party {
+            url: url.parse().unwrap(),
+            ca: None,
+            secrets: BTreeMap::new(),
+            api: None,
+            aliases: Vec::new(),
+            routes: Vec::new(),
+        };
         let parties = urls.iter().map(|(name, url)| (name.parse().unwrap(), party(url))).collect();
-        let policy = Policy { purpose: None, parties, allow: BTreeMap::new() };
+        let policy = Policy { parties, ..Policy::default() };
         let url: http::Uri = url.parse().unwrap();
         policy.route(&Origin::of(&url).unwrap(), url.path()).map(|(name, _)| name.to_string())
     }
@@ -130,26 +237,6 @@ mod tests {
         let parties = [("site", "https://a.test"), ("forum", "https://a.test/forum")];
         for path in ["/FORUM/x", "/%66orum/x", "//forum/x", "/forum;a/x", "/forum%2Fx", "/x/../forum", "/./forum"] {
             assert_eq!(routed(&parties, &format!("https://a.test{path}")), None, "{path}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn a_label_passes_exactly_when_each_tag_has_a_grant(
-            allow in prop::collection::btree_map(r"\*|[ab](\.[ab]){0,2}(\.\*)?", prop::collection::btree_set("[pq]", 0..3), 0..6),
-            tags in prop::collection::vec(r"[ab](\.[ab]){0,2}", 0..4),
-        ) {
-            let expected = tags.iter().all(|tag| allow.iter().any(|(pattern, parties)| {
-                parties.contains("p") && (pattern == tag || pattern.ends_with('*') && tag.starts_with(pattern.trim_end_matches('*')))
-            }));
-            let allow = allow.iter().map(|(pattern, parties)| {
-                (pattern.parse().unwrap(), parties.iter().map(|party| party.parse().unwrap()).collect())
-            });
-            let policy = Policy { purpose: None, parties: BTreeMap::new(), allow: allow.collect() };
-            let label = tags.iter().map(|tag| tag.parse().unwrap()).collect();
-            prop_assert_eq!(policy.check(&label, &"p".parse().unwrap()).is_ok(), expected);
         }
     }
 }

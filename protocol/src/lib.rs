@@ -7,11 +7,14 @@
 //! | [`owner`] | owner and supervisor | a [`mux`] in an attested channel |
 //! | [`verifier`] | verifier and supervisor | an attested channel of its own, in a stream of the owner's |
 
+pub mod approval;
 pub mod host_api;
+pub mod json;
 pub mod link;
 pub mod mux;
 pub mod owner;
 pub mod record;
+pub mod vault;
 pub mod verifier;
 pub mod workload;
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use cloister_identity::Hashed;
-use cloister_policies::Tag;
+use cloister_policies::{Parameters, Tag};
 use serde::{Deserialize, Serialize};
 
 use crate::workload::{Claimed, Code};
@@ -47,6 +47,7 @@ impl Limits {
 pub struct Task {
     pub arguments: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    pub parameters: Parameters,
     pub data: Vec<Data>,
 }
 

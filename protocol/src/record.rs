@@ -4,7 +4,7 @@ use std::fmt;
 
 use aws_lc_rs::hmac;
 use cloister_identity::{Digest, Statement};
-use cloister_policies::{Origin, PartyName, Policy, Tag, TagPattern};
+use cloister_policies::{Label, Name, Origin, PartyName, Policy, Recipient, Tag};
 use serde::{Deserialize, Serialize};
 
 /// One link of a run's chain, signed by the sandbox's attested key.
@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub struct Record {
     /// The digest of the record before, or of the claim for the first.
     pub previous: Digest,
+    /// The agent's is 0, and its children are numbered as they start.
+    pub compartment: u32,
     pub event: Event,
 }
 
@@ -22,19 +24,18 @@ impl Statement for Record {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
 pub enum Event {
-    /// The agent is about to be given data with this tag.
+    /// The compartment has been given data with this tag.
     Read {
         tag: LoggedTag,
+        from: Source,
     },
-    /// From now on, data with these tags may go to this party, up to the bounds. Leases are numbered from 0.
-    LeaseOpened {
-        lease: u64,
-        tags: Vec<LoggedTag>,
-        party: PartyName,
-        bound: Usage,
-        seconds: u32,
+    /// The compartment has been given text that an outsider could have written.
+    Distrusted {
+        from: Source,
     },
+    LeaseOpened(Lease),
     LeaseClosed {
         lease: u64,
         used: Usage,
@@ -43,9 +44,68 @@ pub enum Event {
         reason: Reason,
         tag: Option<LoggedTag>,
         party: LoggedParty,
+        /// The grant that denied it, if one did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        grant: Option<Digest>,
+    },
+    /// A request is about to be shown to the approver.
+    Asked {
+        question: Digest,
+        tags: Vec<LoggedTag>,
+        party: PartyName,
+    },
+    /// The child starts with its parent's label.
+    Spawned {
+        child: u32,
+        ceiling: Vec<LoggedTag>,
+    },
+    /// A sealed value has been made into one with a lower tag.
+    Transformed {
+        transform: Name,
+        tag: LoggedTag,
+    },
+    /// The compartment is about to learn this much of data with these tags, and its label will not show it.
+    Declassified {
+        tags: Vec<LoggedTag>,
+        millibits: u32,
     },
     /// The run is over, and its log is complete.
     Sealed,
+}
+
+/// From now on, data with these tags may go to this party, up to the bounds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lease {
+    /// Counted from 0.
+    pub number: u64,
+    pub tags: Vec<LoggedTag>,
+    pub party: PartyName,
+    /// Whom the party passes it on to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub onward: Vec<Pseudonym>,
+    /// The [`grant_id`](crate::verifier::grant_id)s that it rests on. It spends a use of each for every request in its bound.
+    pub grants: Vec<Digest>,
+    /// The question whose approval it spends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Digest>,
+    pub bound: Usage,
+    pub seconds: u32,
+}
+
+/// Where a compartment got something.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Source {
+    Input,
+    Vault,
+    /// A reply, by its route's annotations.
+    Reply(PartyName),
+    /// A reply, because of what the party had been told before.
+    Memory(PartyName),
+    Handle,
+    Declassifier,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +127,26 @@ pub enum Reason {
     MisplacedSecret,
     /// The request asked for a tunnel or an echo.
     UnsupportedMethod,
+    /// A grant denies it.
+    Denied,
+    /// The approver said no, or nothing.
+    NotApproved,
+    /// After text that is not trusted, it was consequential or went to a new address.
+    Untrusted,
+    /// The party has no route for this method, path or query.
+    NoRoute,
+    /// The route's annotations cannot be applied to it.
+    Unreadable,
+    /// It asked a model provider to fetch from, or send to, someone else.
+    OnwardEgress,
+    /// A write does not fit under the label of a keyed store.
+    OverKey,
+    /// A read would pass the compartment's ceiling.
+    OverCeiling,
+    /// A declassifier would pass its budget.
+    OverBudget,
+    /// A reply held a secret, and was cut off.
+    SecretEchoed,
 }
 
 /// A keyed digest that stands for text. Once its key is erased, nobody can test a guess against it.
@@ -81,9 +161,9 @@ pub struct PseudonymKey(#[serde(with = "hex")] pub [u8; 32]);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LoggedTag {
-    /// The narrowest pattern of the policy that matches.
+    /// See [`Policy::declared`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub declared: Option<TagPattern>,
+    pub declared: Option<Tag>,
     /// Of the whole tag, unless `declared` is the whole tag.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pseudonym: Option<Pseudonym>,
@@ -91,16 +171,28 @@ pub struct LoggedTag {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum LoggedParty {
     Declared(PartyName),
     Undeclared(Pseudonym),
+    /// An address or a subject to whom a declared party would have passed it on.
+    Onward(Pseudonym),
+    /// The compartment itself, for a read that was refused.
+    Compartment,
 }
 
 impl PseudonymKey {
     pub fn logged_tag(&self, policy: &Policy, tag: &Tag) -> LoggedTag {
-        let declared = policy.pattern_of(tag).cloned();
-        let spelled_out = declared.as_ref().is_some_and(|pattern| pattern.as_str() == tag.as_str());
-        LoggedTag { declared, pseudonym: (!spelled_out).then(|| self.tag(tag)) }
+        let declared = policy.declared(tag);
+        LoggedTag { pseudonym: (declared.as_ref() != Some(tag)).then(|| self.tag(tag)), declared }
+    }
+
+    pub fn logged_tags(&self, policy: &Policy, label: &Label) -> Vec<LoggedTag> {
+        label.tags().map(|tag| self.logged_tag(policy, tag)).collect()
+    }
+
+    pub fn recipient(&self, recipient: &Recipient) -> Pseudonym {
+        self.of(&format!("recipient {recipient}"))
     }
 
     pub fn tag(&self, tag: &Tag) -> Pseudonym {
@@ -134,6 +226,16 @@ impl fmt::Display for Reason {
             Self::Undeclared => "undeclared destination",
             Self::MisplacedSecret => "a secret is not for this party or header",
             Self::UnsupportedMethod => "unsupported method",
+            Self::Denied => "denied by a grant",
+            Self::NotApproved => "not approved",
+            Self::Untrusted => "untrusted input has been read",
+            Self::NoRoute => "no route for this method, path and query",
+            Self::Unreadable => "not readable as its route requires",
+            Self::OnwardEgress => "the provider would contact someone else",
+            Self::OverKey => "more private than what this key holds",
+            Self::OverCeiling => "above the ceiling",
+            Self::OverBudget => "over the budget of bits",
+            Self::SecretEchoed => "the reply held a secret",
         })
     }
 }
@@ -155,7 +257,22 @@ impl fmt::Display for LoggedParty {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Declared(name) => name.fmt(f),
-            Self::Undeclared(pseudonym) => pseudonym.fmt(f),
+            Self::Undeclared(pseudonym) => write!(f, "the address {pseudonym}"),
+            Self::Onward(pseudonym) => write!(f, "the recipient {pseudonym}"),
+            Self::Compartment => f.write_str("the agent"),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input => f.write_str("an input file"),
+            Self::Vault => f.write_str("the vault"),
+            Self::Reply(party) => write!(f, "a reply from {party}"),
+            Self::Memory(party) => write!(f, "a reply from {party}, which had been told it before"),
+            Self::Handle => f.write_str("a handle that it opened"),
+            Self::Declassifier => f.write_str("a declassifier's answer"),
         }
     }
 }

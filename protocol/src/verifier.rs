@@ -1,23 +1,25 @@
 //! Between the verifier and the supervisor.
 //!
 //! The supervisor sends its [`Claimed`](crate::workload::Claimed), answered by `Result<Release, Failure>`. After that it
-//! sends lists of signed [`Record`](crate::record::Record)s, each list answered by `Result<Logged, Failure>`.
-//! A list is logged whole or not at all.
+//! sends [`Request`]s, one at a time, each answered by a [`Reply`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cloister_identity::{Signed, Verdict};
-use cloister_policies::SecretName;
+use cloister_identity::{Blob, Digest, Hashed, Signed, Verdict};
+use cloister_policies::{Grant, Label, Name, PartyName, SecretName, Tag};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::record::PseudonymKey;
+use crate::Failure;
+use crate::approval::{Answer, Question};
+use crate::record::{PseudonymKey, Record};
+use crate::vault::Collection;
 
 /// The largest secret.
 pub const MAX_SECRET: usize = 16 << 10;
 
 /// A secret's value. It is wiped when dropped, and never printed.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Secret(Zeroizing<String>);
 
@@ -30,13 +32,80 @@ pub struct Release {
     pub credential: Signed<Verdict>,
     pub secrets: BTreeMap<SecretName, Secret>,
     pub pseudonym_key: PseudonymKey,
+    pub standing: Standing,
+    /// Those that the policy lists under `vault`.
+    pub collections: BTreeMap<Name, Collection>,
 }
 
-/// The records are on disk.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Logged {
-    /// The verifier's clock, in Unix seconds. It answers a record that was never sent before, so it is no replay.
+/// What the owner's lasting stores add to a run's policy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    pub grants: Vec<Grant>,
+    /// The [`grant_id`]s of grants, the policy's too, that are used up, expired or another run's.
+    pub spent: BTreeSet<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Logs all of the records and does what the last one needs, or does nothing. Answered once that is on disk.
+    Log { records: Vec<Signed<Record>>, detail: Detail },
+    /// All that a party was ever told, as a [`Label`], unless this run has had that very answer.
+    Recall(PartyName),
+    /// A record of a collection as a [`Blob`], if it exists. With no id: a single item, or the JSON list of ids.
+    Fetch { collection: Name, id: Option<String> },
+    /// The answer to a question, if there is one yet.
+    Answer(Digest),
+    /// A stored refresh token has been replaced by its issuer.
+    Rotate { name: SecretName, value: Secret },
+}
+
+/// What the ledger must not hold, but the verifier needs in order to act on a record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Detail {
+    None,
+    /// For a lease: the label that its party will remember.
+    Told(Label),
+    Asked(Hashed<Question>),
+    Declassified(Vec<Tag>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reply {
+    /// The verifier's clock, in Unix seconds. It answers a request on this channel, so it is no replay.
     pub now: u64,
+    /// Present when it has changed.
+    pub standing: Option<Standing>,
+    /// Stored secrets whose values have changed.
+    pub secrets: BTreeMap<SecretName, Secret>,
+    pub outcome: Result<Granted, Declined>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Granted {
+    /// Done; or there is nothing new, no such record, or no answer yet.
+    Nothing,
+    Remembered(Label),
+    Fetched(Blob),
+    Answered(Signed<Answer>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Declined {
+    /// The lease was decided under other grants than now stand. Decide again.
+    Stale,
+    /// The index of a tag that has too few bits left.
+    OverBudget(usize),
+    /// Nothing more may be sent.
+    Failed(Failure),
+}
+
+/// Names a grant in the ledger, and keys the count of its uses.
+pub fn grant_id(grant: &Grant) -> Digest {
+    Hashed::new(grant).digest()
 }
 
 impl Secret {

@@ -8,7 +8,7 @@ use http::{HeaderMap, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -56,6 +56,17 @@ impl Mock {
 
     pub fn start() -> Self {
         Self::serve(Some(CA.1.clone()))
+    }
+
+    pub fn with_only_http2() -> Self {
+        let mut config = rustls::ServerConfig::clone(CA.1.config());
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Self::serve(Some(Arc::new(config).into()))
+    }
+
+    /// For a server that speaks something else, under the same CA.
+    pub fn tls() -> TlsAcceptor {
+        CA.1.clone()
     }
 
     pub fn under_another_ca() -> Self {
@@ -107,12 +118,19 @@ impl Mock {
                 connection.set_nodelay(true).unwrap();
                 let (tls, state) = (tls.clone(), shared.clone());
                 tokio::spawn(async move {
-                    let service = service_fn(|request| record(request, &state));
+                    let service = service_fn(|request| record(request, state.clone()));
                     let http = hyper::server::conn::http1::Builder::new();
                     match tls {
                         None => http.serve_connection(TokioIo::new(connection), service).await.ok(),
                         Some(tls) => {
-                            http.serve_connection(TokioIo::new(tls.accept(connection).await.ok()?), service).await.ok()
+                            let stream = TokioIo::new(tls.accept(connection).await.ok()?);
+                            if stream.inner().get_ref().1.alpn_protocol().is_none() {
+                                return http.serve_connection(stream, service).await.ok();
+                            }
+                            hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+                                .serve_connection(stream, service)
+                                .await
+                                .ok()
                         }
                     }
                 });
@@ -135,7 +153,7 @@ impl Received {
 }
 
 /// A request is listed before its body is read, so that an upload that is cut short still counts.
-async fn record(request: Request<Incoming>, state: &Mutex<State>) -> Result<Response<Body>, Infallible> {
+async fn record(request: Request<Incoming>, state: Arc<Mutex<State>>) -> Result<Response<Body>, Infallible> {
     let (head, mut body) = request.into_parts();
     let (method, target) = (head.method.to_string(), head.uri.path_and_query().unwrap().to_string());
     let index = {

@@ -61,6 +61,14 @@ impl Scene {
         ));
     }
 
+    /// Declares the insurer and analytics. Each text goes in that party's table, and `rest` comes before both.
+    pub fn parties(&self, rest: &str, insurer: &str, analytics: &str) {
+        self.policy(&format!(
+            "{rest}\n[parties.insurer]\nurl = '$INSURER'\nca = 'ca.pem'\nsecrets = {{ KEY = 'Authorization' }}\n{insurer}\n\
+             [parties.analytics]\nurl = '$ANALYTICS'\nca = 'ca.pem'\n{analytics}"
+        ));
+    }
+
     /// `$INSURER`, `$ANALYTICS` and `$STRANGER` stand for the mocks' URLs.
     pub fn policy(&self, text: &str) {
         let filled =

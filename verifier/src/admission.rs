@@ -1,31 +1,24 @@
-//! The verifier's own channel to a sandbox: it attests, checks the claim, releases secrets, then keeps the run's log.
+//! The verifier's own channel to a sandbox: it attests, checks the claim, and releases secrets.
 
 use std::collections::BTreeMap;
 
 use cloister_identity::channel::{self, Binding};
-use cloister_identity::{Signed, frame, random};
+use cloister_identity::{frame, random};
 use cloister_ledger::{Event, Launch, Run};
-use cloister_policies::SecretName;
+use cloister_policies::{Name, SecretName};
 use cloister_protocol::Failure;
-use cloister_protocol::record::{PseudonymKey, Record};
-use cloister_protocol::verifier::{Logged, Release, Secret};
+use cloister_protocol::record::PseudonymKey;
+use cloister_protocol::vault::Collection;
+use cloister_protocol::verifier::{Release, Secret};
 use cloister_protocol::workload::Claimed;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::TlsStream;
 
 use crate::api::Admission;
+use crate::conversation::{Admitted, Conversation, Credentials};
 use crate::release::{Applicant, Withheld, only_over_tls};
 use crate::store::Mandate;
-use crate::verifier::{Attested, now};
+use crate::verifier::Attested;
 use crate::{Error, Verifier};
-
-/// A sandbox that has its secrets. It can disclose nothing unless [`Admitted::keep_log`] is running.
-pub struct Admitted<S> {
-    verifier: Verifier,
-    mandate: Mandate,
-    sandbox: TlsStream<S>,
-    run: Run,
-}
 
 impl Verifier {
     /// `transport` may pass through anyone: the channel inside it ends in the sandbox.
@@ -44,16 +37,24 @@ impl Verifier {
     {
         self.store.check_key(owner, admission.key).await?;
         let offer = channel::connect(transport, &self.key).await?;
-        let (binding, guarded) = (*offer.binding(), !admission.stored_secrets.is_empty());
+        let (binding, guarded) = (*offer.binding(), admission.reads_vault || !admission.stored_secrets.is_empty());
         let attested = self.attest(owner, &binding, offer.evidence().to_vec(), &admission.expectation, guarded).await?;
         let channel = attested.verdict.verify(&self.did()).ok().and_then(|verdict| offer.accept(&verdict).ok());
         let mut stream = channel.ok_or(Error::UnboundClaim)?.into_stream();
 
         let claimed: Box<Claimed> = frame::read(&mut stream).await?;
         self.check_claim(&claimed, &binding, &admission)?;
-        let secrets = self.secrets_for(owner, &admission, &claimed, &attested).await?;
+        let credentials = Credentials {
+            workload: claimed.workload.digest(),
+            measurement: attested.reported,
+            has_reference_value: matches!(attested.case.terms.reference_for(&attested.reported), Ok(Some(_))),
+            assurance: attested.accepted.assurance(),
+        };
+        let applicant = credentials.applying(&claimed.workload.policy);
+        let secrets = self.secrets_for(owner, &admission, &applicant).await?;
+        let collections = self.collections_for(owner, &applicant, guarded).await?;
 
-        let Admission { key, sandbox, expectation, .. } = admission;
+        let Admission { key, sandbox, expectation, stored_secrets, .. } = admission;
         let Attested { accepted, reported, case, verdict } = attested;
         let run = Run::new(sandbox, &claimed);
         let launch = Launch {
@@ -69,10 +70,54 @@ impl Verifier {
             Event::Claim { sandbox, claimed },
             Event::Release { sandbox, secrets: secrets.keys().cloned().collect() },
         ];
-        let (mandate, pseudonym_key) = (Mandate { owner: owner.to_owned(), key, reported }, PseudonymKey(random()));
+        let (mandate, pseudonym_key) = (
+            Mandate { owner: owner.to_owned(), key, reported, assurance: credentials.assurance },
+            PseudonymKey(random()),
+        );
         self.store.begin_run(mandate.clone(), sandbox, pseudonym_key.clone(), events, case.terms.time).await?;
-        frame::write(&mut stream, &Ok::<_, Failure>(Release { credential: verdict, secrets, pseudonym_key })).await?;
-        Ok(Admitted { verifier: self.clone(), mandate, sandbox: stream, run })
+        let standing = self.store.standing_grants(owner.to_owned(), sandbox, run.terms()).await?;
+        let state = Conversation {
+            verifier: self.clone(),
+            mandate,
+            sandbox,
+            run,
+            attested: credentials,
+            collections: collections.clone(),
+            standing: standing.clone().into(),
+            stored_secrets: secrets.clone().into_iter().filter(|(name, _)| stored_secrets.contains(name)).collect(),
+            recalled: BTreeMap::new(),
+        };
+        let release = Release { credential: verdict, secrets, pseudonym_key, standing, collections };
+        frame::write(&mut stream, &Ok::<_, Failure>(release)).await?;
+        Ok(Admitted { sandbox: stream, state })
+    }
+
+    /// All that the policy lists of the vault. One that is withheld stops the run.
+    async fn collections_for(
+        &self,
+        owner: &str,
+        to: &Applicant<'_>,
+        guarded: bool,
+    ) -> Result<BTreeMap<Name, Collection>, Error> {
+        let mut collections = BTreeMap::new();
+        for name in to.policy.vault() {
+            let why = match self.store.shelf(owner.to_owned(), name.clone()).await? {
+                None => "there is nothing of that name; add it with `cloister vault`, or take it out of the policy",
+                Some(_) if !guarded => "the run was not appraised as one that reads the vault",
+                Some(shelf) if to.assurance < shelf.assurance => {
+                    "it needs real hardware, and this sandbox is simulated; only data stored with --simulate goes to one"
+                }
+                Some(shelf) if !shelf.workloads.is_empty() && !shelf.workloads.contains(&to.workload) => {
+                    "it is kept for other workloads"
+                }
+                Some(shelf) => {
+                    collections.insert(name.clone(), shelf.tagging);
+                    continue;
+                }
+            };
+            return Err(Error::Unshelved(name.clone(), why));
+        }
+        Ok(collections)
     }
 
     /// Of the secrets that the owner named, those that the policy uses. One that is withheld stops the run.
@@ -80,24 +125,16 @@ impl Verifier {
         &self,
         owner: &str,
         admission: &Admission,
-        claimed: &Claimed,
-        attested: &Attested,
+        applicant: &Applicant<'_>,
     ) -> Result<BTreeMap<SecretName, Secret>, Error> {
-        let policy = &claimed.workload.policy;
-        let applicant = Applicant {
-            workload: claimed.workload.digest(),
-            policy,
-            measurement: attested.reported,
-            has_reference_value: matches!(attested.case.terms.reference_for(&attested.reported), Ok(Some(_))),
-            assurance: attested.accepted.assurance(),
-        };
+        let policy = applicant.policy;
         let withheld = |name: &SecretName, why: Withheld| Error::Withheld(name.clone(), why.into());
         let mut secrets = admission.secrets.clone();
         secrets.retain(|name, _| policy.uses_secret(name));
         for name in admission.stored_secrets.iter().filter(|name| policy.uses_secret(name)) {
             let (rule, value) =
                 self.stored_secret(owner, name).await?.ok_or_else(|| withheld(name, Withheld::Unknown))?;
-            rule.releases(name, &applicant).map_err(|why| withheld(name, why))?;
+            rule.releases(name, applicant).map_err(|why| withheld(name, why))?;
             secrets.insert(name.clone(), value);
         }
         secrets.keys().try_for_each(|name| only_over_tls(policy, name).map_err(|why| withheld(name, why)))?;
@@ -110,30 +147,5 @@ impl Verifier {
             && binding.claim == Some(claimed.claim.digest())
             && claim.verifier == self.did();
         if bound { Ok(()) } else { Err(Error::UnboundClaim) }
-    }
-}
-
-impl<S: AsyncRead + AsyncWrite + Unpin> Admitted<S> {
-    /// Logs the sandbox's records, each before it is acknowledged. Returns `Ok` once the run is sealed.
-    pub async fn keep_log(mut self) -> Result<(), Error> {
-        let mut first_error = None;
-        while !self.run.is_sealed() {
-            let records = frame::read(&mut self.sandbox).await?;
-            let logged = self.log(records).await;
-            frame::write(&mut self.sandbox, &logged.as_ref().map_err(Failure::new)).await?;
-            first_error = first_error.or(logged.err());
-        }
-        first_error.map_or(Ok(()), Err)
-    }
-
-    async fn log(&mut self, records: Vec<Signed<Record>>) -> Result<Logged, Error> {
-        let mut run = self.run.clone();
-        for record in &records {
-            run.apply(record)?;
-        }
-        let time = now();
-        self.verifier.store.log_records(self.mandate.clone(), records, time).await?;
-        self.run = run;
-        Ok(Logged { now: time.unix() })
     }
 }

@@ -5,7 +5,7 @@ use cloister_attestation::Measurement;
 use cloister_identity::Did;
 use cloister_identity::keyfile::KeyFileError;
 use cloister_ledger::Breach;
-use cloister_policies::SecretName;
+use cloister_policies::{Name, SecretName};
 use cloister_protocol::workload::BadClaim;
 use http::StatusCode;
 
@@ -25,6 +25,16 @@ pub enum Error {
     ClaimUsed,
     #[error("the secret {0} was not released: {1}")]
     Withheld(SecretName, Box<Withheld>),
+    #[error("{0} was not released from the vault: {1}")]
+    Unshelved(Name, &'static str),
+    #[error("the vault holds {0} under other tags or another rule; give the same ones, or --retag to change them all")]
+    OtherTags(Name),
+    #[error("the vault's {0} was retagged during the run; run again")]
+    Retagged(Name),
+    #[error("the vault holds nothing under that key; `cloister vault list` shows what it has")]
+    NotInVault,
+    #[error("no such request is waiting: it has been answered, or its time or its run has ended")]
+    NotWaiting,
     #[error("the sandbox broke the rules of its log: {0}")]
     Record(#[from] Breach),
     #[error("the key {0} is not enrolled with this verifier; run `cloister key enrol`")]
@@ -99,6 +109,9 @@ impl Error {
             Self::Claim(_) | Self::UnboundClaim => (S::FORBIDDEN, "bad_claim"),
             Self::ClaimUsed => (S::CONFLICT, "claim_used"),
             Self::Withheld(_, why) => (S::FORBIDDEN, why.code()),
+            Self::Unshelved(..) => (S::FORBIDDEN, "vault_withheld"),
+            Self::OtherTags(_) | Self::Retagged(_) => (S::CONFLICT, "other_tags"),
+            Self::NotInVault | Self::NotWaiting => (S::NOT_FOUND, "not_found"),
             Self::Record(_) => (S::FORBIDDEN, "bad_record"),
             Self::NotEnrolled(_) => (S::FORBIDDEN, "key_not_enrolled"),
             Self::KeyTaken(_) => (S::CONFLICT, "key_taken"),

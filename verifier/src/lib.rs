@@ -6,6 +6,7 @@
 mod admission;
 pub mod api;
 pub mod collateral;
+mod conversation;
 mod ear;
 mod error;
 mod judge;

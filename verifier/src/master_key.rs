@@ -13,6 +13,7 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use cloister_identity::{keyfile, random};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
 use crate::Error;
@@ -63,6 +64,14 @@ impl MasterKey {
         let length = key.open_in_place(nonce, context, &mut value).map_err(|_| Error::Damaged)?.len();
         value.truncate(length);
         Ok(value)
+    }
+
+    pub fn seal_json(&self, context: &impl Serialize, value: &impl Serialize) -> Sealed {
+        self.seal(context, &Zeroizing::new(serde_json::to_vec(value).expect("what is stored has only string keys")))
+    }
+
+    pub fn open_json<T: DeserializeOwned>(&self, context: &impl Serialize, sealed: &Sealed) -> Result<T, Error> {
+        serde_json::from_slice(&self.open(context, sealed)?).map_err(|_| Error::Damaged)
     }
 
     /// What every value sealed under this key starts with.

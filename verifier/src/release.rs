@@ -2,7 +2,7 @@
 
 use cloister_attestation::{Assurance, Fingerprint, Measurement};
 use cloister_identity::Digest;
-use cloister_policies::{Party, PartyName, Policy, SecretName};
+use cloister_policies::{Credential, PartyName, Policy, SecretName, SecretUse};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -54,14 +54,20 @@ impl Rule {
         if !self.images.is_empty() && !self.images.iter().any(|image| image.admits(&to.measurement)) {
             return Err(Withheld::Image(to.measurement.into()));
         }
-        recipients(to.policy, name).try_for_each(|(name, party, header)| self.is_narrowed_by(name, party, header))
+        to.policy.uses_of(name).try_for_each(|placed| self.is_narrowed_by(placed))
     }
 
     /// A policy may send the secret to fewer places than the rule does, and to no other.
-    fn is_narrowed_by(&self, name: &PartyName, party: &Party, header: &str) -> Result<(), Withheld> {
-        let url = format!("{}/", party.url);
-        let mut authorities = party.ca.iter().flat_map(|pem| CertificateDer::pem_slice_iter(pem.as_bytes()));
-        if !self.urls.iter().any(|own| url.starts_with(&format!("{own}/"))) {
+    fn is_narrowed_by(
+        &self,
+        SecretUse { party: name, url, ca, credential, .. }: SecretUse<'_>,
+    ) -> Result<(), Withheld> {
+        let header = match credential {
+            Credential::Query(parameter) => format!("?{parameter}"),
+            other => other.header().unwrap_or_default().to_owned(),
+        };
+        let mut authorities = ca.iter().flat_map(|pem| CertificateDer::pem_slice_iter(pem.as_bytes()));
+        if !self.urls.iter().any(|own| own.contains(url)) {
             Err(Withheld::Address(name.clone()))
         } else if !header.eq_ignore_ascii_case(&self.header) {
             Err(Withheld::Header(name.clone()))
@@ -76,15 +82,8 @@ impl Rule {
 
 /// Holds for every secret, stored or not. A claim's policy need not have come through our own parser.
 pub fn only_over_tls(policy: &Policy, secret: &SecretName) -> Result<(), Withheld> {
-    let plain = recipients(policy, secret).find(|(_, party, _)| !party.url.origin().is_secure());
-    plain.map_or(Ok(()), |(name, ..)| Err(Withheld::Plaintext(name.clone())))
-}
-
-fn recipients<'a>(
-    policy: &'a Policy,
-    secret: &'a SecretName,
-) -> impl Iterator<Item = (&'a PartyName, &'a Party, &'a String)> {
-    policy.parties().iter().filter_map(|(name, party)| Some((name, party, party.secrets.get(secret)?)))
+    let plain = policy.uses_of(secret).find(|placed| !placed.url.origin().is_secure());
+    plain.map_or(Ok(()), |placed| Err(Withheld::Plaintext(placed.party.clone())))
 }
 
 impl Withheld {

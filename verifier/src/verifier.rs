@@ -70,8 +70,8 @@ impl Verifier {
     /// The verifier whose key and database are in `folder`. They and the master key are made on first use.
     pub fn open(folder: &Path, master_key: &Path) -> Result<Self, Error> {
         let key = keyfile::signing_key(&folder.join("identity.key"))?;
-        let master_key = MasterKey::load(master_key, folder)?.into();
-        let store = Store::open(&folder.join("verifier.sqlite"), key.clone())?;
+        let master_key = Arc::new(MasterKey::load(master_key, folder)?);
+        let store = Store::open(&folder.join("verifier.sqlite"), key.clone(), master_key.clone())?;
         let (authenticator, policies) = Default::default();
         Ok(Self { key, master_key, store, authenticator, collateral: None, simulate: false, policies })
     }

@@ -5,8 +5,7 @@ use std::io::{self, Write};
 
 use cloister_attestation::Assurance;
 use cloister_ledger::audit::{Report, RunReport};
-use cloister_ledger::{Disclosure, Refusals};
-use cloister_protocol::record::LoggedParty;
+use cloister_ledger::{Declassification, Disclosure, Refusals};
 
 pub fn report(out: &mut impl Write, report: &Report) -> io::Result<()> {
     for (number, run) in (1..).zip(&report.runs) {
@@ -46,19 +45,24 @@ fn run(out: &mut impl Write, number: u64, run: &RunReport) -> io::Result<()> {
         list(&run.secrets, "none"),
         list(&run.activity.read, "nothing private")
     )?;
-    for Disclosure { party, tags, usage, exact, .. } in &run.activity.disclosures {
+    for Disclosure { party, onward, tags, usage, exact, .. } in &run.activity.disclosures {
         let (tags, bound) = (list(tags, "untagged data"), if *exact { "" } else { "up to " });
         let (requests, bytes) = (counted(usage.requests, "request", "requests"), counted(usage.bytes, "byte", "bytes"));
-        writeln!(out, "  sent      {tags} to {party} ({bound}{requests}, {bytes})")?;
+        let onward = if onward.is_empty() { String::new() } else { format!(", for {}", list(onward, "")) };
+        writeln!(out, "  sent      {tags} to {party}{onward} ({bound}{requests}, {bytes})")?;
+    }
+    for Declassification { tag, transform, count, millibits, .. } in &run.activity.declassifications {
+        let how = transform
+            .as_ref()
+            .map_or_else(|| format!("{} bits", *millibits as f64 / 1000.0), |name| format!("by {name}"));
+        writeln!(out, "  lowered   {tag} ({how}, {})", counted(*count, "time", "times"))?;
+    }
+    if run.activity.children > 0 {
+        writeln!(out, "  started   {}", counted(run.activity.children.into(), "child", "children"))?;
     }
     for Refusals { party, tag, reason, count, .. } in &run.activity.refusals {
         let what = list(tag.as_slice(), "a request");
-        let to = if let LoggedParty::Undeclared(pseudonym) = party {
-            format!("the address {pseudonym}")
-        } else {
-            party.to_string()
-        };
-        writeln!(out, "  refused   {what} to {to} ({reason}, {})", counted(*count, "time", "times"))?;
+        writeln!(out, "  refused   {what} to {party} ({reason}, {})", counted(*count, "time", "times"))?;
     }
     Ok(())
 }

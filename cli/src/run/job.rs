@@ -40,6 +40,10 @@ pub fn read(arguments: &Arguments, home: &Path) -> anyhow::Result<Job> {
         ensure!(!name.is_empty(), "--env needs a name before the =");
         job.environment.insert(name.to_owned(), value);
     }
+    for setting in &arguments.param {
+        let (name, value) = setting.split_once('=').with_context(|| format!("write --param {setting}=VALUE"))?;
+        job.parameters.insert(name.parse()?, value.to_owned());
+    }
     for name in &arguments.secret {
         if env::var_os(name.as_str()).is_none() {
             job.stored_secrets.insert(name.clone());

@@ -47,6 +47,9 @@ pub struct Arguments {
     /// Set a variable for the agent, or pass on yours. It carries no tag
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
+    /// Say what the task is about, for the policy's {task.NAME}. It carries no tag
+    #[arg(long, value_name = "NAME=VALUE")]
+    param: Vec<String>,
     /// Where the files under /output come back to. None there is ever replaced
     #[arg(long, value_name = "DIR", default_value = "output")]
     output: PathBuf,
@@ -137,11 +140,15 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 
 fn conclude(outcome: Outcome, job: &Job) -> (u8, Option<String>) {
     let Outcome::Ended { ending, skipped } = outcome else {
-        let tags: Vec<_> = job.tags_hidden_from_caller().into_iter().map(|tag| tag.as_str()).collect();
+        let tags: Vec<_> = job.tags_hidden_from_caller().into_iter().map(ToString::to_string).collect();
         let notice = format!(
             "output and exit status are withheld, as the agent read data that \"caller\" may not have ({}); \
              to see them, add \"caller\" to that tag's list under [allow]",
-            tags.join(" or ")
+            if tags.is_empty() {
+                "a tag from the vault, a grant or an earlier run".to_owned()
+            } else {
+                tags.join(" or ")
+            }
         );
         return (FAILED, Some(notice));
     };

@@ -1,5 +1,6 @@
 //! Decides where a job runs, and predicts what that sandbox must prove.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use cloister_attestation::{Policy, Tee};
 use cloister_client::{Host, Placement};
 use cloister_host::service;
 use cloister_image::{FileDigest, FirmwareList, LaunchPlan, Shape};
+use cloister_policies::Address;
 use cloister_policies::Origin;
 use cloister_protocol::host_api::{Backend, Launch};
 use cloister_verifier::Expectation;

@@ -8,12 +8,18 @@ use cloister_policies::Origin;
 use cloister_protocol::Failure;
 use cloister_protocol::link::{MAX_PURPOSE, ToHost};
 use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 
 const MAX_EVIDENCE: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Host(Opener);
+
+/// Any connection.
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Duplex for T {}
 
 impl Host {
     /// `link` is a serial port or a socket.

@@ -3,10 +3,15 @@
 //! One static binary has three parts to play, chosen by its first argument: the init of a VM (none), the same in
 //! namespaces for the `process` backend (`--namespaces ROOT`), and the init of a compartment (`--compartment`).
 
+mod api;
+mod broker;
+mod children;
 mod clock;
 mod compartment;
+mod dial;
 mod flow;
 mod gateway;
+mod handles;
 mod host;
 mod namespaces;
 mod output;
@@ -14,6 +19,7 @@ mod run;
 mod sandbox;
 mod session;
 mod step;
+mod tasks;
 mod vm;
 
 use std::ffi::OsString;

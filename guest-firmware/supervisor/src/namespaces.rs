@@ -28,7 +28,7 @@ pub fn enter(root: &Path) -> io::Result<OwnedFd> {
     mounts::make_private()?;
     mounts::bind(root, root, MountFlags::RDONLY)?;
     mounts::devices(&root.join("dev"))?;
-    mounts::processes(&root.join("proc"))?;
+    mounts::processes(&root.join("proc"), false)?;
     mount("tmpfs", root.join("run"), "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
         .step("mount /run")?;
     mounts::pivot(root)?;

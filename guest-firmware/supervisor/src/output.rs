@@ -13,19 +13,25 @@ use cloister_protocol::{Failure, RelativePath};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
 
-use crate::flow::{Denied, Flow};
+use crate::flow::{Call, Denied, Flow, Permit};
 
 const CHUNK: usize = 32 << 10;
 
 pub struct Output<W> {
     flow: Arc<Flow>,
-    /// `None` once anything has been withheld. A label never falls, so nothing will be allowed again.
-    owner: Mutex<Option<W>>,
+    /// `None` once anything has been withheld, so that the caller never gets output with a hole in it.
+    owner: Mutex<Option<Owner<W>>>,
+}
+
+/// All of a run's output is one request.
+struct Owner<W> {
+    stream: W,
+    permit: Option<Permit>,
 }
 
 impl<W: AsyncWrite + Unpin> Output<W> {
     pub fn new(flow: Arc<Flow>, owner: W) -> Self {
-        Self { flow, owner: Mutex::new(Some(owner)) }
+        Self { flow, owner: Mutex::new(Some(Owner { stream: owner, permit: None })) }
     }
 
     /// Reads to the end even what is withheld, so that the agent can finish its permitted work.
@@ -70,7 +76,7 @@ impl<W: AsyncWrite + Unpin> Output<W> {
 
     /// Whether the caller may learn how the run ended.
     pub async fn may_conclude(&self) -> Result<bool, Failure> {
-        self.permit(&mut *self.owner.lock().await, Usage { requests: 1, bytes: 0 }).await.map(|owner| owner.is_some())
+        self.permit(&mut *self.owner.lock().await, 0).await.map(|owner| owner.is_some())
     }
 
     async fn file(&self, name: RelativePath, mut file: fs::File) -> io::Result<()> {
@@ -84,9 +90,10 @@ impl<W: AsyncWrite + Unpin> Output<W> {
 
     async fn send(&self, event: Event, bytes: &[u8]) -> io::Result<bool> {
         let name_length = if let Event::File(name) = &event { name.as_str().len() } else { 0 };
-        let cost = Usage { requests: 0, bytes: (name_length + bytes.len()) as u64 };
         let mut owner = self.owner.lock().await;
-        let Some(owner) = self.permit(&mut owner, cost).await.map_err(io::Error::other)? else { return Ok(false) };
+        let Some(owner) = self.permit(&mut owner, name_length + bytes.len()).await.map_err(io::Error::other)? else {
+            return Ok(false);
+        };
         let mut message = Vec::new();
         frame::write(&mut message, &event).await?;
         message.extend_from_slice(bytes);
@@ -94,14 +101,21 @@ impl<W: AsyncWrite + Unpin> Output<W> {
         Ok(true)
     }
 
-    async fn permit<'a>(&self, owner: &'a mut Option<W>, cost: Usage) -> Result<Option<&'a mut W>, Failure> {
-        if owner.is_some() {
-            match self.flow.disclose(&PartyName::caller(), cost).await {
-                Ok(_) => {}
-                Err(Denied::Refused(_)) => *owner = None,
-                Err(Denied::Unlogged(failure)) => return Err(failure),
+    async fn permit<'a>(&self, owner: &'a mut Option<Owner<W>>, bytes: usize) -> Result<Option<&'a mut W>, Failure> {
+        let outcome = match owner {
+            None => Ok(()),
+            Some(Owner { permit: Some(permit), .. }) => self.flow.pass(permit, bytes).await,
+            Some(Owner { permit, .. }) => {
+                let first =
+                    self.flow.disclose(Call::to(PartyName::caller()), Usage { requests: 1, bytes: bytes as u64 }, None);
+                first.await.map(|first| *permit = Some(first))
             }
+        };
+        match outcome {
+            Ok(()) => {}
+            Err(Denied::Refused(_)) => *owner = None,
+            Err(Denied::Unlogged(failure)) => return Err(failure),
         }
-        Ok(owner.as_mut())
+        Ok(owner.as_mut().map(|owner| &mut owner.stream))
     }
 }

@@ -6,28 +6,42 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cloister_policies::SecretName;
+use cloister_policies::{Name, Policy};
 use cloister_protocol::Failure;
 use cloister_protocol::owner::{Data, Ending, Limits, Outcome, Place, Sink, Task};
-use cloister_protocol::verifier::Secret;
+use cloister_protocol::record::{PseudonymKey, Source};
+use cloister_protocol::vault::Collection;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::time::{Instant, sleep_until};
 
+use crate::api::Vault;
+use crate::broker::Broker;
+use crate::children::{Brood, Nursery};
 use crate::clock::Clock;
-use crate::compartment::{Compartment, Launch, Scratch};
-use crate::flow::{AbortOnDrop, Flow};
-use crate::gateway::{Gateway, Secrets, Vault};
+use crate::compartment::{self, Compartment, Launch, Role, Scratch, Work};
+use crate::dial::Dialer;
+use crate::flow::{Counts, Flow, Journal, Terms};
+use crate::gateway::{Authority, Gateway, Names, Services};
+use crate::handles::Handles;
 use crate::output::Output;
 use crate::sandbox::Sandbox;
 use crate::step::Step;
+use crate::tasks::{AbortOnDrop, Background};
+
+/// The share of the sandbox's memory that sealed values can take.
+const HANDLES_SHARE: usize = 8;
 
 pub struct Run<'a> {
     pub sandbox: &'a Sandbox,
-    pub flow: &'a Arc<Flow>,
-    pub clock: Arc<Clock>,
-    pub scratch: Scratch,
+    pub policy: &'a Policy,
     pub command: &'a [String],
     pub limits: Limits,
-    pub secrets: BTreeMap<SecretName, Secret>,
+    pub scratch: Scratch,
+    pub journal: Arc<Journal>,
+    pub clock: Arc<Clock>,
+    pub pseudonyms: PseudonymKey,
+    pub broker: Arc<Broker>,
+    pub collections: BTreeMap<Name, Collection>,
 }
 
 impl Run<'_> {
@@ -37,8 +51,19 @@ impl Run<'_> {
         mut from_owner: impl AsyncRead + Unpin,
         to_owner: &mut (impl AsyncWrite + Unpin),
     ) -> Result<Outcome, Failure> {
-        let output = Output::new(self.flow.clone(), to_owner);
-        let result = self.until_exit(task, &mut from_owner, &output).await;
+        let flow = Flow::first(Arc::new(Terms {
+            policy: self.policy.clone(),
+            ceiling: self.policy.ceiling(&task.parameters).map_err(Failure::new)?,
+            parameters: task.parameters.clone(),
+            sandbox: self.sandbox.key.did(),
+            journal: self.journal.clone(),
+            clock: self.clock.clone(),
+            pseudonyms: self.pseudonyms.clone(),
+            counts: Counts::default(),
+        }));
+        let output = Output::new(flow.clone(), to_owner);
+        let result = self.until_exit(&flow, task, &mut from_owner, &output).await;
+        flow.end_exchanges();
         // A failure can depend on what the agent did, so it is withheld like any other result.
         if !output.may_conclude().await? {
             return Ok(Outcome::Withheld);
@@ -47,49 +72,84 @@ impl Run<'_> {
     }
 
     async fn until_exit(
-        self,
+        &self,
+        flow: &Arc<Flow>,
         task: Task,
         from_owner: &mut (impl AsyncRead + Unpin),
         output: &Output<impl AsyncWrite + Unpin>,
     ) -> io::Result<Outcome> {
-        let vault = self.receive(&task.data, from_owner).await?;
-        let secrets = Secrets::new(self.secrets);
-        let handles: Vec<_> = secrets.variables().collect();
-        let gateway = Gateway::new(self.flow.clone(), self.sandbox.host.clone(), self.clock, secrets, vault)?;
-        self.scratch.trust(gateway.authority_pem())?;
+        let vault = self.receive(flow, &task.data, from_owner).await?;
+        let environment = compartment::variables(
+            Gateway::variables().into_iter().chain(task.environment).chain(self.broker.variables()),
+        );
+        let services = self.services(vault, &environment)?;
+        let _buyers = self.broker.buy_tokens(self.policy, &services.dialer, &self.journal);
 
-        let mut environment = Gateway::variables();
-        environment.extend(task.environment);
-        environment.extend(handles);
-        let command = self.command.iter().cloned().chain(task.arguments).collect();
-        let launch = Launch { command, environment, limits: self.limits, in_vm: self.sandbox.is_vm() };
-        let (mut compartment, ends) = Compartment::start(&self.scratch, launch).await?;
-        let door = AbortOnDrop(tokio::spawn(gateway.serve(ends.door)).abort_handle());
+        let words = self.command.iter().cloned().chain(task.arguments).collect();
+        let launch = Launch {
+            work: Work::Command { words, environment, input: String::new() },
+            role: if services.nursery.is_some() { Role::Parent } else { Role::Alone },
+            limits: self.limits,
+            in_vm: self.sandbox.is_vm(),
+        };
+        let (mut compartment, ends) = Compartment::start(launch, services.names.doors.keys()).await?;
+        let gateway = Gateway::new(services.clone(), flow.clone(), Brood::first(self.policy.children()));
+        let door = AbortOnDrop::spawn(gateway.serve(ends.doors));
 
+        let deadline = Instant::now() + Duration::from_secs(self.limits.seconds);
         let live = async {
             let ending = tokio::select! {
                 ending = compartment.wait() => ending?,
-                () = tokio::time::sleep(Duration::from_secs(self.limits.seconds)) => Ending::TimedOut,
-                () = self.flow.refused_too_often() => Ending::TooManyRefusals,
+                () = sleep_until(deadline) => Ending::TimedOut,
+                () = flow.refused_too_often() => Ending::TooManyRefusals,
                 _ = from_owner.read_u8() => Ending::Stopped,
             };
             compartment.kill().await?;
             drop(door);
-            self.flow.end_exchanges();
+            flow.end_exchanges();
+            // A parent cannot wait for its children and stay clean, so the run does. How they end is never told.
+            if matches!(ending, Ending::Status(_)) {
+                tokio::select! {
+                    () = services.background.finished() => {}
+                    () = sleep_until(deadline) => {}
+                    _ = from_owner.read_u8() => {}
+                }
+            }
             Ok(ending)
         };
-        let (ending, (), ()) =
-            tokio::try_join!(live, output.copy(ends.stdout, Sink::Stdout), output.copy(ends.stderr, Sink::Stderr))?;
+        let ended =
+            tokio::try_join!(live, output.copy(ends.stdout, Sink::Stdout), output.copy(ends.stderr, Sink::Stderr));
+        services.background.stop().await;
+        let (ending, (), ()) = ended?;
         let skipped = if ending == Ending::Stopped { 0 } else { output.files(&self.scratch.output()).await? };
         Ok(Outcome::Ended { ending, skipped })
     }
 
-    async fn receive(&self, data: &[Data], bytes: &mut (impl AsyncRead + Unpin)) -> io::Result<Vault> {
-        let mut vault = Vault::default();
+    fn services(&self, vault: Vault, environment: &BTreeMap<String, String>) -> io::Result<Arc<Services>> {
+        let (authority, names, children) = (Authority::generate()?, Names::of(self.policy), self.policy.children());
+        compartment::lay_out_shared(authority.pem(), &names.hosts, children.is_some())?;
+        Ok(Arc::new(Services {
+            authority,
+            names,
+            broker: self.broker.clone(),
+            dialer: Dialer::new(self.sandbox.host.clone(), self.clock.clone()),
+            handles: Handles::new(((self.limits.memory_mib as usize) << 20) / HANDLES_SHARE),
+            vault,
+            nursery: children
+                .map(|limits| Nursery::new(limits, environment.clone(), self.sandbox.is_vm()))
+                .transpose()?,
+            background: Background::default(),
+        }))
+    }
+
+    async fn receive(&self, flow: &Flow, data: &[Data], bytes: &mut (impl AsyncRead + Unpin)) -> io::Result<Vault> {
+        let mut vault = Vault { collections: self.collections.clone(), ..Vault::default() };
         for Data { name, tag, place, size } in data {
             match place {
                 Place::Input => {
-                    self.flow.raise(tag).await.map_err(io::Error::other)?;
+                    let above =
+                        |_| io::Error::other(format!("the tag of {name} is above the policy's ceiling; add it there"));
+                    flow.raise(&self.policy.label_of_given(tag), Source::Input).map_err(above)?;
                     self.scratch.receive_input(name, *size, bytes).await?;
                 }
                 Place::Vault => {
@@ -97,7 +157,7 @@ impl Run<'_> {
                     value.try_reserve_exact(*size as usize).step(format_args!("keep {name} (raise --memory)"))?;
                     value.resize(*size as usize, 0);
                     bytes.read_exact(&mut value).await?;
-                    vault.insert(name.to_string(), (tag.clone(), Bytes::from(value)));
+                    vault.files.insert(name.to_string(), (tag.clone(), Bytes::from(value)));
                 }
             }
         }

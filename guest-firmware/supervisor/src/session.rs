@@ -13,18 +13,19 @@ use cloister_protocol::verifier::Release;
 use cloister_protocol::workload::{Claimed, Code};
 use tokio::io::AsyncWriteExt;
 
+use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::compartment::Scratch;
-use crate::flow::{Flow, Journal};
+use crate::flow::Journal;
 use crate::run::Run;
 use crate::sandbox::{Sandbox, Tenancy};
+use crate::tasks::AbortOnDrop;
 use crate::vm;
 
 pub async fn serve(sandbox: Arc<Sandbox>, channel: Channel<Stream>) -> io::Result<()> {
     let connection = *channel.binding();
     let (opener, mut incoming) = mux::start(channel.into_stream(), End::Guest);
-    let pulse = tokio::spawn(pulse(opener));
-    let _stop_pulse = crate::flow::AbortOnDrop(pulse.abort_handle());
+    let _stop_pulse = AbortOnDrop::spawn(pulse(opener));
 
     let (Request::Claim { claimed, code, limits }, mut stream) = next(&mut incoming).await? else {
         return Err(out_of_order());
@@ -66,17 +67,34 @@ async fn host_owner(
         vm::set_clock(now)?;
     }
     let clock = Arc::new(Clock::new(now));
-    let journal = Journal::start(verifier, sandbox.key.clone(), claimed.claim.digest(), clock.clone());
-    let flow = Flow::new(claimed.workload.policy.clone(), journal, release.pseudonym_key);
+    let Release { secrets, pseudonym_key: pseudonyms, standing, collections, .. } = release;
+    let broker = Broker::new(secrets);
+    let rotated = Box::new({
+        let broker = broker.clone();
+        move |secrets| broker.rotate(secrets)
+    });
+    let journal = Journal::new(verifier, sandbox.key.clone(), claimed.claim.digest(), standing, clock.clone(), rotated);
 
-    let run = Run { sandbox, flow: &flow, clock, scratch, command: &code.command, limits, secrets: release.secrets };
     let Ok((Request::Run(task), stream)) = next(incoming).await else {
-        flow.seal().await.map_err(io::Error::other)?;
+        journal.seal().await.map_err(io::Error::other)?;
         return Err(out_of_order());
+    };
+    let (policy, command) = (&claimed.workload.policy, &code.command);
+    let run = Run {
+        sandbox,
+        policy,
+        command,
+        limits,
+        scratch,
+        journal: journal.clone(),
+        clock,
+        pseudonyms,
+        broker,
+        collections,
     };
     let (from_owner, mut to_owner) = tokio::io::split(stream);
     let outcome = run.execute(task, from_owner, &mut to_owner).await;
-    let sealed = flow.seal().await;
+    let sealed = journal.seal().await;
     frame::write(&mut to_owner, &Event::End(outcome.and_then(|outcome| sealed.map(|()| outcome)))).await
 }
 

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use cloister_attestation::{Assurance, Authenticator, Evidence, Expected, Measurement, Policy, Roots, Timestamp};
 use cloister_identity::Did;
 use cloister_policies::SecretName;
+use cloister_protocol::record;
 use cloister_protocol::workload::Claimed;
 
 use super::standing::Standing;
 use super::{Fault, RunReport, TurnedAway};
-use crate::{Entry, Event, Launch, Run, opens_lease};
+use crate::{Entry, Event, Launch, Run};
 
 pub struct Replay {
     verifier: Did,
@@ -55,6 +56,9 @@ impl Replay {
             (Event::KeyRetired { key }, None) => self.standing.retire(key),
             (Event::KeyRevoked { key }, None) => self.standing.revoke_key(key),
             (Event::ReferenceRevoked(measurement), None) => self.standing.revoke_image(*measurement),
+            (Event::Granted { grant, effect, issuer }, None) => self.standing.grant(grant, effect, issuer)?,
+            (Event::GrantRevoked { grant }, None) => self.standing.revoke_grant(grant),
+            (Event::Answered(answer), None) => self.standing.answer(&answer)?,
             (Event::TurnedAway { sandbox, reason }, None) => {
                 self.turned_away.push(TurnedAway { time, sandbox, reason })
             }
@@ -76,9 +80,9 @@ impl Replay {
             }
             (Event::Record(record), None) => {
                 let position = self.positions.get(&record.alleged_signer()).ok_or(Fault::Order)?;
-                self.runs[*position].1.apply(&record)?;
-                if self.standing.has_revoked(&record.alleged_signer()) && opens_lease(&record) {
-                    return Err(Fault::Revoked);
+                let run = &mut self.runs[*position].1;
+                if let record::Event::LeaseOpened(lease) = run.apply(&record)? {
+                    self.standing.open(&record.alleged_signer(), &lease, &run.terms())?;
                 }
             }
             _ => return Err(Fault::Order),

@@ -95,6 +95,8 @@ pub enum Fault {
     Order,
     #[error("a key or an image was used after it had been retired or revoked")]
     Revoked,
+    #[error("a lease rests on a grant or an approval that the owner had not given, or had taken back")]
+    Unfounded,
     #[error(transparent)]
     Record(#[from] Breach),
 }
@@ -123,6 +125,7 @@ impl Fault {
             Self::Evidence(_) => "bad_evidence",
             Self::UnpinnedMeasurement(_) => "unpinned_measurement",
             Self::Claim(_) => "bad_claim",
+            Self::Unfounded => "unfounded_lease",
             Self::Order => "out_of_order",
             Self::Revoked => "used_after_revocation",
             Self::Record(_) => "bad_record",

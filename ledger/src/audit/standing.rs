@@ -1,11 +1,15 @@
-//! Which keys and images were good at each point of a log.
+//! Which keys, images, grants and approvals were good at each point of a log.
 
 use std::collections::{HashMap, HashSet};
 
 use cloister_attestation::Measurement;
-use cloister_identity::Did;
+use cloister_identity::{Did, Digest, Signed};
+use cloister_policies::Effect;
+use cloister_protocol::approval::Answer;
+use cloister_protocol::record::Lease;
 
 use super::Fault;
+use crate::RunTerms;
 
 #[derive(Default)]
 pub struct Standing {
@@ -15,6 +19,8 @@ pub struct Standing {
     revoked_images: Vec<Measurement>,
     /// For each sandbox, the key that claimed it and what it reported.
     runs: HashMap<Did, (Did, Measurement)>,
+    grants: HashMap<Digest, (Effect, Did)>,
+    approved: HashSet<Digest>,
 }
 
 impl Standing {
@@ -44,8 +50,41 @@ impl Standing {
         }
     }
 
+    pub fn grant(&mut self, id: Digest, effect: Effect, issuer: Did) -> Result<(), Fault> {
+        self.grants.insert(id, (effect, issuer));
+        if self.keys.get(&issuer) == Some(&true) { Ok(()) } else { Err(Fault::Unfounded) }
+    }
+
+    pub fn revoke_grant(&mut self, id: Digest) {
+        self.grants.remove(&id);
+    }
+
+    pub fn answer(&mut self, signed: &Signed<Answer>) -> Result<(), Fault> {
+        let answer = signed.verify(&signed.alleged_signer()).map_err(|_| Fault::Unfounded)?;
+        self.approved.extend(answer.approved.then_some(answer.question));
+        Ok(())
+    }
+
+    /// Checks what a lease cites from outside its run's policy.
+    pub fn open(&mut self, sandbox: &Did, lease: &Lease, terms: &RunTerms) -> Result<(), Fault> {
+        if self.has_revoked(sandbox) {
+            return Err(Fault::Revoked);
+        }
+        let stands = |id| {
+            let permits = |(effect, issuer): &(Effect, Did)| match effect {
+                Effect::Allow => !self.revoked_keys.contains(issuer),
+                Effect::Ask => lease.approval.is_some(),
+                Effect::Deny => false,
+            };
+            terms.grants.contains_key(id) || self.grants.get(id).is_some_and(permits)
+        };
+        let founded =
+            lease.grants.iter().all(stands) && lease.approval.is_none_or(|question| self.approved.remove(&question));
+        if founded { Ok(()) } else { Err(Fault::Unfounded) }
+    }
+
     /// Whether this run's key or image has been revoked.
-    pub fn has_revoked(&self, sandbox: &Did) -> bool {
+    fn has_revoked(&self, sandbox: &Did) -> bool {
         self.runs.get(sandbox).is_some_and(|(key, reported)| {
             self.revoked_keys.contains(key) || self.revoked_images.iter().any(|image| image.admits(reported))
         })

@@ -7,7 +7,8 @@ use cloister_attestation::simulate::{self, Processor};
 use cloister_attestation::{Assurance, Measurement, Policy, Tee, Timestamp};
 use cloister_identity::channel::{Binder, Binding};
 use cloister_identity::{Blob, Digest, Hashed, Signed, SigningKey};
-use cloister_protocol::record::{self, LoggedParty, LoggedTag, Reason, Record, Usage};
+use cloister_protocol::record::{self, Lease, LoggedParty, LoggedTag, Reason, Record, Usage};
+use cloister_protocol::verifier::grant_id;
 use cloister_protocol::workload::{Claim, Claimed, Workload};
 
 use super::*;
@@ -35,8 +36,7 @@ impl Log {
 
     fn launched_with(spoil_claim: impl FnOnce(&mut Claim), spoil_binding: impl FnOnce(&mut Binding)) -> Self {
         let [owner, verifier, sandbox] = [(); 3].map(|()| SigningKey::generate());
-        let policy = cloister_policies::source::parse(POLICY.as_bytes(), &|_| unreachable!()).unwrap();
-        let workload = Hashed::new(Workload { policy, code: Digest::of(b"code") });
+        let workload = Hashed::new(Workload { policy: policy(), code: Digest::of(b"code") });
         let mut claim = Claim {
             workload: workload.digest(),
             verifier: verifier.did(),
@@ -75,13 +75,13 @@ impl Log {
         let party = LoggedParty::Declared("analytics".parse().unwrap());
         Self::launched()
             .with(lease(0, "customer.*", "insurer"))
-            .with(record::Event::Refused { reason: Reason::NoGrant, tag: Some(tag("customer.*")), party })
+            .with(record::Event::Refused { reason: Reason::NoGrant, tag: Some(tag("customer.*")), party, grant: None })
             .with(record::Event::LeaseClosed { lease: 0, used: Usage { requests: 1, bytes: 5 } })
             .with(record::Event::Sealed)
     }
 
     fn with(mut self, event: record::Event) -> Self {
-        let record = Signed::new(Record { previous: self.previous, event }, &self.sandbox);
+        let record = Signed::new(Record { previous: self.previous, compartment: 0, event }, &self.sandbox);
         self.previous = record.digest();
         self.events.push(Event::Record(record));
         self
@@ -120,13 +120,16 @@ fn tag(pattern: &str) -> LoggedTag {
 }
 
 fn lease(lease: u64, pattern: &str, party: &str) -> record::Event {
-    record::Event::LeaseOpened {
-        lease,
-        tags: vec![tag(pattern)],
-        party: party.parse().unwrap(),
-        bound: BOUND,
-        seconds: 60,
-    }
+    record::Event::LeaseOpened(terms(lease, pattern, party))
+}
+
+fn terms(number: u64, pattern: &str, party: &str) -> Lease {
+    let (tags, party, grants) = (vec![tag(pattern)], party.parse().unwrap(), vec![grant_id(&policy().grants()[0])]);
+    Lease { number, tags, party, onward: Vec::new(), grants, approval: None, bound: BOUND, seconds: 60 }
+}
+
+fn policy() -> cloister_policies::Policy {
+    cloister_policies::source::parse(POLICY.as_bytes(), &|_| unreachable!()).unwrap()
 }
 
 fn audit(bundle: &[u8], trust: Option<Trust>, simulate: bool) -> Result<Report, Fault> {
@@ -184,19 +187,19 @@ fn a_newer_format_is_named_as_such() {
 fn records_that_break_the_rules_are_found() {
     let open = || Log::launched().with(lease(0, "customer.*", "insurer"));
     let closed = |lease, requests| record::Event::LeaseClosed { lease, used: Usage { requests, bytes: 0 } };
-    let unnamed = record::Event::LeaseOpened {
-        lease: 0,
-        tags: vec![LoggedTag { declared: None, pseudonym: Some(record::Pseudonym([0; 16])) }],
-        party: "insurer".parse().unwrap(),
-        bound: BOUND,
-        seconds: 60,
-    };
+    let tags = vec![LoggedTag { declared: None, pseudonym: Some(record::Pseudonym([0; 16])) }];
+    let unnamed = record::Event::LeaseOpened(Lease { tags, ..terms(0, "customer.*", "insurer") });
+    let declassified = record::Event::Declassified { tags: vec![tag("customer.*")], millibits: 1 };
     for (log, expected) in [
         (Log::launched().with(lease(0, "customer.*", "analytics")), "lets customer.* go to analytics"),
+        (Log::launched().with(declassified), "was declassified"),
         (Log::launched().with(unnamed), "which the policy does not allow"),
         (Log::launched().with(lease(0, "customer.alice", "insurer")), "does not declare"),
         (Log::launched().with(lease(0, "customer.*", "stranger")), "does not declare"),
-        (Log::launched().with(record::Event::Read { tag: tag("alice") }), "does not declare"),
+        (
+            Log::launched().with(record::Event::Read { tag: tag("alice"), from: record::Source::Vault }),
+            "does not declare",
+        ),
         (open().with(lease(0, "customer.*", "insurer")), "out of turn"),
         (open().with(closed(1, 0)), "out of turn"),
         (open().with(closed(0, 11)), "more was sent"),
@@ -216,6 +219,49 @@ fn a_record_that_the_sandbox_did_not_sign_is_found() {
         events[6] = serde_json::from_str(&json).unwrap();
     });
     assert!(matches!(log.fault(), Fault::Record(Breach::Signature)));
+}
+
+#[test]
+fn a_lease_can_cite_only_a_stored_grant_that_stands() {
+    let (grant, stranger) = (Digest::of(b"grant"), SigningKey::generate().did());
+    let verdict = |before: &dyn Fn(cloister_identity::Did) -> Vec<Event>| {
+        let log = Log::launched().edited(|events| {
+            let Event::Enrolled { key } = events[0] else { unreachable!() };
+            events.extend(before(key));
+        });
+        let lease = Lease { grants: vec![grant], ..terms(0, "customer.*", "analytics") };
+        audit(&log.with(record::Event::LeaseOpened(lease)).bundle(), None, true).map(drop).map_err(|fault| fault.code())
+    };
+    let granted = |effect: &str, issuer| Event::Granted { grant, effect: effect.parse().unwrap(), issuer };
+    assert_eq!(verdict(&|owner| vec![granted("allow", owner)]), Ok(()));
+    for spoiled in [
+        verdict(&|_| vec![]),
+        verdict(&|_| vec![granted("allow", stranger)]),
+        verdict(&|owner| vec![granted("ask", owner)]),
+        verdict(&|owner| vec![granted("allow", owner), Event::GrantRevoked { grant }]),
+    ] {
+        assert_eq!(spoiled, Err("unfounded_lease"));
+    }
+}
+
+#[test]
+fn an_approval_is_good_for_one_request() {
+    let (question, one) = (Digest::of(b"question"), Usage { requests: 1, ..BOUND });
+    let answered = |approved| {
+        let answer = Signed::new(cloister_protocol::approval::Answer { question, approved }, &SigningKey::generate());
+        let asked = record::Event::Asked { question, tags: Vec::new(), party: "insurer".parse().unwrap() };
+        Log::launched().with(asked).edited(|events| events.push(Event::Answered(answer)))
+    };
+    let lease = |number, bound| {
+        record::Event::LeaseOpened(Lease { approval: Some(question), bound, ..terms(number, "customer.*", "insurer") })
+    };
+    assert!(audit(&answered(true).with(lease(0, one)).bundle(), None, true).is_ok());
+    assert!(matches!(answered(false).with(lease(0, one)).fault(), Fault::Unfounded));
+    assert!(matches!(answered(true).with(lease(0, BOUND)).fault(), Fault::Record(Breach::Unapproved(0))));
+    assert!(matches!(
+        answered(true).with(lease(0, one)).with(lease(1, one)).fault(),
+        Fault::Record(Breach::Unapproved(1))
+    ));
 }
 
 #[test]

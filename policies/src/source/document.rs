@@ -1,6 +1,7 @@
 //! Typed access to TOML values, with the line of whatever is wrong.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use toml::Spanned;
@@ -31,8 +32,17 @@ impl<'a> Field<'a> {
         Self { key: String::new(), source, offset: 0, value }
     }
 
+    pub fn line(&self) -> usize {
+        text::line_at(self.source.as_bytes(), self.offset)
+    }
+
     pub fn error(&self, message: impl Display) -> SourceError {
-        SourceError { line: text::line_at(self.source.as_bytes(), self.offset), message: message.to_string() }
+        SourceError { line: self.line(), message: message.to_string() }
+    }
+
+    /// The value of a key that this table must have.
+    pub fn needs<T>(&self, key: &str, value: Option<T>) -> Result<T, SourceError> {
+        value.ok_or_else(|| self.error(format_args!("{} needs a {key}", self.key)))
     }
 
     pub fn unknown(&self, known: &str) -> SourceError {
@@ -50,6 +60,37 @@ impl<'a> Field<'a> {
             table.iter().map(|(key, value)| self.child(key.get_ref(), key.span().start, value)).collect();
         fields.sort_by_key(|field| field.offset);
         Ok(fields)
+    }
+
+    /// The fields of a table whose keys are tags. To TOML, a dotted tag without quotes is a nest of tables.
+    pub fn dotted_fields(&self) -> Result<Vec<Self>, SourceError> {
+        let mut leaves = Vec::new();
+        for field in self.fields()? {
+            if !field.is_table() {
+                leaves.push(field);
+                continue;
+            }
+            let inner = field.dotted_fields()?.into_iter();
+            leaves.extend(inner.map(|inner| Self { key: format!("{}.{}", field.key, inner.key), ..inner }));
+        }
+        Ok(leaves)
+    }
+
+    pub fn list<T: FromStr<Err: Display>, C: FromIterator<T>>(&self) -> Result<C, SourceError> {
+        self.items()?.iter().map(Self::parsed).collect()
+    }
+
+    pub fn number(&self, range: RangeInclusive<u32>) -> Result<u32, SourceError> {
+        let number =
+            self.value.as_integer().and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok());
+        let expected =
+            || self.expected(&format!("a whole number from {} to {}, without quotes", range.start(), range.end()));
+        number.filter(|number| range.contains(number)).ok_or_else(expected)
+    }
+
+    /// With or without quotes.
+    pub fn date(&self) -> Result<String, SourceError> {
+        self.value.as_datetime().map_or_else(|| self.text().map(str::to_owned), |date| Ok(date.to_string()))
     }
 
     pub fn items(&self) -> Result<Vec<Self>, SourceError> {

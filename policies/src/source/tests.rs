@@ -57,6 +57,89 @@ fn each_mistake_is_named_with_its_line() {
     assert!(read(format!("a = {}", "[".repeat(100_000))).is_err());
 }
 
+const FULL: &str = r#"ceiling = ["*@customer:{task.customer}"]
+[parties.crm]
+url = "https://crm.test/api"
+secrets = { A = { query = "key" }, B = { sigv4 = "eu-west-1/s3" } }
+[[parties.crm.routes]]
+methods = ["get"]
+path = "/customers/{id}"
+subject = "customer:{id}"
+memory = "keyed"
+returns = ["customer.ticket"]
+sealed = { card = "customer.card", email = { tag = "customer.contact", address = true } }
+[[parties.crm.routes]]
+path = "/**"
+[[grants]]
+tag = "customer.*"
+to = ["crm", "subject", "*@example.com"]
+expires = 2031-01-31
+uses = 3
+[transforms.ending]
+from = "customer.card"
+function = "last4"
+tag = "customer.hint"
+[budgets]
+customer.ticket = 4
+"#;
+
+#[test]
+fn each_mistake_in_routes_and_grants_is_named_with_its_line() {
+    let grant = read(FULL).unwrap().grants()[0].clone();
+    assert_eq!((grant.expires, grant.uses), (Some(1_927_584_000), Some(3)));
+    for (from, to, expected) in [
+        ("{task.customer}", "{id}", "line 1: a ceiling can name only the task's parameters"),
+        ("query = \"key\"", "cookie = \"key\"", "line 4: A must name the header"),
+        ("eu-west-1/s3", "s3", "line 4: sigv4 must be a region and a service"),
+        ("[\"get\"]", "[]", "line 6: list at least one method"),
+        ("[\"get\"]", "[\"websocket\"]", "line 5: a WebSocket's messages are not read"),
+        ("/customers/{id}", "/customers/{id}.json", "line 7: a path starts with a slash"),
+        ("customer:{id}", "customer:{number}", "line 5: the subject names {number}"),
+        ("subject = \"customer:{id}\"", "", "line 5: an address is its subject's"),
+        ("\"keyed\"", "\"short\"", "line 9: \"short\" is not none, keyed or opaque"),
+        ("2031-01-31", "2031-01-31T17:00:00", "line 17: expires must be a date, or a time with its zone"),
+        ("uses = 3", "uses = 0", "line 18: \"uses\" must be a whole number from 1"),
+        ("uses = 3", "uses = 3\neffect = 'deny'", "line 14: only a grant that allows can be used up"),
+        ("\"customer.*\"", "\"other/customer.*\"", "line 14: only its own owner can grant"),
+        ("function = \"last4\"", "", "line 19: ending needs a function"),
+        ("customer.ticket = 4", "'other/a' = 4", "line 24: a policy cannot declassify"),
+    ] {
+        let error = read(FULL.replace(from, to)).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn no_spelling_takes_a_request_past_its_route_to_a_laxer_one() {
+    let policy = read(FULL).unwrap();
+    let party = policy.parties().values().next().unwrap();
+    let subject = |method, path: &str| Some(party.fit(method, &format!("/api{path}"), &Default::default())?.subject);
+    assert_eq!(subject("GET", "/customers/42"), Some(Some("customer:42".into())));
+    assert_eq!(subject("GET", "/status"), Some(None));
+    for path in [
+        "/Customers/42",
+        "/%63ustomers/42",
+        "/customers/42/",
+        "/customers/4%32",
+        "/customers/*",
+        "/customers;a/42",
+        "/a/../customers/42",
+        "/customers%2F42",
+    ] {
+        assert_eq!(subject("GET", path), None, "{path}");
+    }
+    for method in ["get", "HEAD", crate::WEBSOCKET] {
+        assert_eq!(subject(method, "/customers/42"), None, "{method}");
+    }
+}
+
+#[test]
+fn a_parameter_cannot_widen_a_ceiling() {
+    let ceiling = |value: &str| read(FULL).unwrap().ceiling(&[("customer".parse().unwrap(), value.to_owned())].into());
+    assert!(ceiling("42").is_ok() && ceiling("*").is_err() && ceiling("").is_err());
+    assert!(read(FULL).unwrap().ceiling(&Default::default()).unwrap_err().to_string().contains("--param"));
+}
+
 #[test]
 fn plain_http_must_be_accepted_in_so_many_words() {
     let plain = "[parties.metrics]\nurl = \"http://metrics.test\"\n";
@@ -85,9 +168,9 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
 
     #[test]
-    fn a_damaged_file_is_read_or_refused_on_one_of_its_lines(at in 0..CLEAN.len(), cut in 0..8usize, put: Vec<u8>) {
-        let mut bytes = CLEAN.as_bytes().to_vec();
-        bytes.splice(at..(at + cut).min(CLEAN.len()), put);
+    fn a_damaged_file_is_read_or_refused_on_one_of_its_lines(at in 0..FULL.len(), cut in 0..8usize, put: Vec<u8>) {
+        let mut bytes = FULL.as_bytes().to_vec();
+        bytes.splice(at..(at + cut).min(FULL.len()), put);
         if let Err(error) = parse(&bytes, &|_| Ok(Vec::new())) {
             prop_assert!((1..=1 + bytes.iter().filter(|byte| b"\r\n".contains(byte)).count()).contains(&error.line));
         }

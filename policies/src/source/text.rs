@@ -23,3 +23,11 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {
     }
     Ok(text)
 }
+
+/// Unix seconds of an RFC 3339 time, or of the start of a day in UTC. A time with no zone could mean any.
+pub fn unix_time(text: &str) -> Option<u64> {
+    let text = text.trim().replacen(' ', "T", 1);
+    let text = if text.contains(['T', 't']) { text } else { format!("{text}T00:00:00Z") };
+    let time = time::OffsetDateTime::parse(&text, &time::format_description::well_known::Rfc3339).ok()?;
+    time.unix_timestamp().try_into().ok()
+}

@@ -4,6 +4,8 @@
 //! `routes`. The router, the check of roles, the OpenAPI document and the client all follow from that.
 
 mod appraisals;
+mod approvals;
+mod grants;
 mod keys;
 mod ledger;
 mod policy;
@@ -11,6 +13,7 @@ mod references;
 mod runs;
 mod secrets;
 mod tokens;
+mod vault;
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,6 +27,8 @@ pub use self::appraisals::{
     Appraise, Appraised, Challenge, Check, GetVerdict, ListVerdicts, NewChallenge, Outcome, Refusal, Repeat, Repeated,
     StoredVerdict, VerdictRecord,
 };
+pub use self::approvals::{AnswerQuestion, Asked, GetQuestion, ListWaiting, Waiting};
+pub use self::grants::{AddGrant, ListGrants, NewGrant, RevokeGrant, StoredGrant};
 pub use self::keys::{EnrolKey, Enrolment, GetResultKeys, Jwk, Jwks, ListKeys, OwnerKey, RevokeKey, RotateResultKey};
 pub use self::ledger::{ENTRIES_HEADER, ErasePseudonyms, Export, GetPseudonym};
 pub use self::policy::{DryRun, GetPolicy, HostVerdict, SetPolicy, StoredPolicy};
@@ -31,6 +36,7 @@ pub use self::references::{AddReference, ExpireReference, ListReferences, Refere
 pub use self::runs::{ADMISSION_PROTOCOL, Admission, Admit, AttestChannel, ChannelVerdict, Notice};
 pub use self::secrets::{AllowWorkload, ListSecrets, RemoveSecret, Rule, StoreSecret, StoredSecret};
 pub use self::tokens::{CreateToken, Identity, ListTokens, NewToken, RevokeToken, Token, WhoAmI};
+pub use self::vault::{GetRecord, ListCollections, PutRecords, RemoveRecords, Shelf, StoredCollection, Value};
 use crate::Error;
 use crate::service::Routes;
 
@@ -63,6 +69,16 @@ pub(crate) fn routes() -> Routes {
         .call(secrets::list)
         .call(secrets::allow)
         .call(secrets::remove)
+        .call(vault::put)
+        .call(vault::list)
+        .call(vault::get)
+        .call(vault::remove)
+        .call(grants::add)
+        .call(grants::list)
+        .call(grants::revoke)
+        .call(approvals::list)
+        .call(approvals::get)
+        .call(approvals::answer)
         .call(appraisals::challenge)
         .call(appraisals::appraise)
         .call(appraisals::list)
@@ -105,7 +121,7 @@ use call;
 pub enum Role {
     /// Everything.
     Owner,
-    /// Reads which images and which policy the owner trusts.
+    /// Answers the requests that wait for approval, and reads the grants and what the owner trusts.
     Approver,
     /// Reads the ledger, the verdicts and the settings, and changes nothing.
     Auditor,

@@ -67,6 +67,8 @@ pub struct Admission {
     /// For this run alone. They are never stored.
     pub secrets: BTreeMap<SecretName, Secret>,
     pub stored_secrets: BTreeSet<SecretName>,
+    /// Whether its policy lists anything under `vault`.
+    pub reads_vault: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

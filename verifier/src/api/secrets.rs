@@ -36,6 +36,7 @@ pub struct Rule {
     /// `https://` origins, each with an optional path prefix.
     #[schemars(with = "Vec<String>")]
     pub urls: Vec<Address>,
+    /// Or `?name`, for a parameter of the query.
     pub header: String,
     /// The SHA-256 of each certificate that a policy may name as the `ca` of those origins.
     #[serde(default)]
@@ -92,6 +93,24 @@ impl Verifier {
         kept.map(|(rule, sealed)| open(&self.master_key, owner, name, &rule, &sealed).map(|value| (rule, value)))
             .transpose()
     }
+
+    /// Keeps a refresh token's successor, unless the owner has put another value in its place meanwhile.
+    pub(crate) async fn replace_secret(
+        &self,
+        owner: &str,
+        name: SecretName,
+        old: Secret,
+        new: Secret,
+    ) -> Result<(), Error> {
+        let (key, whose, which) = (self.master_key.clone(), owner.to_owned(), name.clone());
+        let change = move |kept: Option<(Rule, Sealed)>| match kept {
+            Some((rule, sealed)) if open(&key, &whose, &which, &rule, &sealed)? == old => {
+                Ok(Some(seal(&key, &whose, &which, rule, &new)))
+            }
+            other => Ok(other),
+        };
+        self.store.change_secret(owner.to_owned(), name, change).await
+    }
 }
 
 pub async fn store(verifier: Verifier, Caller { owner, .. }: Caller, call: StoreSecret) -> Result<(), Error> {
@@ -99,7 +118,7 @@ pub async fn store(verifier: Verifier, Caller { owner, .. }: Caller, call: Store
     if rule.urls.is_empty() || rule.urls.iter().any(|url| !url.origin().is_secure()) {
         return Err(Error::bad_request("a secret needs one or more urls, all https://"));
     }
-    if rule.header.parse::<http::HeaderName>().is_err() {
+    if rule.header.trim_start_matches('?').parse::<http::HeaderName>().is_err() {
         return Err(Error::bad_request("a secret needs the name of its header, such as Authorization"));
     }
     let kept = seal(&verifier.master_key, &owner, &name, rule, &value);
@@ -140,6 +159,6 @@ fn open(key: &MasterKey, owner: &str, name: &SecretName, rule: &Rule, sealed: &S
     str::from_utf8(&value).ok().and_then(|text| text.to_owned().try_into().ok()).ok_or(Error::Damaged)
 }
 
-fn hardware() -> Assurance {
+pub(super) fn hardware() -> Assurance {
     Assurance::Hardware
 }

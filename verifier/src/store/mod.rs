@@ -1,12 +1,18 @@
 //! The verifier's SQLite database, behind an async interface. One thread owns the connection.
 
+mod budgets;
+mod grants;
+mod history;
 mod keys;
 mod ledger;
+mod logging;
+mod questions;
 mod references;
 mod runs;
 mod schema;
 mod secrets;
 mod tokens;
+mod vault;
 mod verdicts;
 
 use std::path::{Path, PathBuf};
@@ -19,9 +25,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+pub use self::history::Told;
+pub use self::logging::{Act, Logging};
 pub use self::runs::Mandate;
 pub use self::verdicts::Standing;
 use crate::Error;
+use crate::master_key::MasterKey;
 
 /// Several runs in one home share the file.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -43,17 +52,18 @@ pub struct Store {
     path: Arc<PathBuf>,
     /// Signs a checkpoint with every change to a log.
     key: SigningKey,
+    master_key: Arc<MasterKey>,
     jobs: mpsc::Sender<Job>,
 }
 
 impl Store {
-    pub fn open(path: &Path, key: SigningKey) -> Result<Self, Error> {
+    pub fn open(path: &Path, key: SigningKey, master_key: Arc<MasterKey>) -> Result<Self, Error> {
         let mut connection = connect(path)?;
         connection.set_prepared_statement_cache_capacity(64);
         schema::migrate(&mut connection)?;
         let (jobs, queue) = mpsc::channel();
         std::thread::spawn(move || work(connection, &queue));
-        Ok(Self { path: path.to_owned().into(), key, jobs })
+        Ok(Self { path: path.to_owned().into(), key, master_key, jobs })
     }
 
     pub fn folder(&self) -> &Path {
@@ -184,7 +194,8 @@ mod tests {
     /// Runs three writes in one group, and gives which succeeded and what is then in the table.
     async fn group(middle: &'static str) -> ([bool; 3], Vec<u8>) {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&folder.path().join("database"), SigningKey::generate()).unwrap();
+        let master_key = MasterKey::load(&folder.path().join("key"), Path::new("elsewhere")).unwrap().into();
+        let store = Store::open(&folder.path().join("database"), SigningKey::generate(), master_key).unwrap();
         let write = |statements| store.write(move |database| Ok(database.execute_batch(statements)?));
         write("CREATE TABLE t (n PRIMARY KEY, parent REFERENCES t DEFERRABLE INITIALLY DEFERRED)").await.unwrap();
         let (queued, all_queued) = mpsc::channel();

@@ -1,9 +1,9 @@
 //! Which sandboxes have been claimed, and whether their runs may go on.
 
-use cloister_attestation::{Measurement, Timestamp};
-use cloister_identity::{Did, Signed};
-use cloister_ledger::{Event, opens_lease};
-use cloister_protocol::record::{PseudonymKey, Record};
+use cloister_attestation::{Assurance, Measurement, Timestamp};
+use cloister_identity::Did;
+use cloister_ledger::Event;
+use cloister_protocol::record::PseudonymKey;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Store, keys, ledger, references};
@@ -15,6 +15,7 @@ pub struct Mandate {
     pub owner: String,
     pub key: Did,
     pub reported: Measurement,
+    pub assurance: Assurance,
 }
 
 impl Store {
@@ -36,27 +37,6 @@ impl Store {
                 return Err(Error::ClaimUsed);
             }
             ledger::append(database, &signer, &mandate.owner, events, time)
-        })
-        .await
-    }
-
-    /// After a revocation a run can still report what it has sent and seal its log, but it opens no lease.
-    pub async fn log_records(
-        &self,
-        mandate: Mandate,
-        records: Vec<Signed<Record>>,
-        time: Timestamp,
-    ) -> Result<(), Error> {
-        let signer = self.key.clone();
-        self.write(move |database| match mandate.check(database) {
-            Err(revoked) if records.iter().any(opens_lease) => Err(revoked),
-            _ => ledger::append(
-                database,
-                &signer,
-                &mandate.owner,
-                records.into_iter().map(Event::Record).collect(),
-                time,
-            ),
         })
         .await
     }
@@ -87,7 +67,7 @@ impl Store {
 }
 
 impl Mandate {
-    fn check(&self, database: &Connection) -> Result<(), Error> {
+    pub(super) fn check(&self, database: &Connection) -> Result<(), Error> {
         if keys::find(database, &self.owner, self.key)?.is_none_or(|key| key.revoked.is_some()) {
             return Err(Error::KeyRevoked(self.key));
         }

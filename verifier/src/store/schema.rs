@@ -21,6 +21,27 @@ const STEPS: [&str; 1] = ["
         owner TEXT NOT NULL, name TEXT NOT NULL, rule TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (owner, name)
     ) STRICT;
 
+    CREATE TABLE grants (
+        owner TEXT NOT NULL, id BLOB NOT NULL, issuer TEXT NOT NULL, sealed BLOB, PRIMARY KEY (owner, id)
+    ) STRICT;
+    CREATE TABLE grant_uses (
+        owner TEXT NOT NULL, id BLOB NOT NULL, used INTEGER NOT NULL, first_run TEXT NOT NULL, PRIMARY KEY (owner, id)
+    ) STRICT;
+    CREATE TABLE told (owner TEXT NOT NULL, place BLOB NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (owner, place)) STRICT;
+    CREATE TABLE budgets (
+        owner TEXT NOT NULL, budget BLOB NOT NULL, subject BLOB NOT NULL, millibits INTEGER NOT NULL,
+        PRIMARY KEY (owner, budget, subject)
+    ) STRICT;
+    CREATE TABLE questions (
+        digest BLOB PRIMARY KEY, owner TEXT NOT NULL, sandbox TEXT NOT NULL, expires INTEGER NOT NULL,
+        sealed BLOB, answer TEXT, approves INTEGER NOT NULL
+    ) STRICT;
+    CREATE TABLE collections (owner TEXT NOT NULL, name TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (owner, name)) STRICT;
+    CREATE TABLE records (
+        owner TEXT NOT NULL, name TEXT NOT NULL, code BLOB NOT NULL, sealed_id BLOB NOT NULL, sealed BLOB NOT NULL,
+        PRIMARY KEY (owner, name, code)
+    ) STRICT;
+
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
     CREATE TABLE policies (owner TEXT PRIMARY KEY, digest BLOB NOT NULL) STRICT;
     CREATE TABLE verdicts (

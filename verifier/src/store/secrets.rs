@@ -43,7 +43,11 @@ impl Store {
 
     pub async fn check_master_key(&self, id: [u8; 8]) -> Result<(), Error> {
         let query = "SELECT coalesce(max(substr(sealed, 1, 8) = ?), 1)
-            FROM (SELECT sealed FROM secrets UNION ALL SELECT sealed FROM result_keys)";
+            FROM (
+                SELECT sealed FROM secrets UNION ALL SELECT sealed FROM result_keys
+                UNION ALL SELECT sealed FROM told UNION ALL SELECT sealed FROM collections
+                UNION ALL SELECT sealed FROM grants WHERE sealed IS NOT NULL
+            )";
         let fits = self.call(move |database| Ok(database.query_row(query, [id], |row| row.get(0))?)).await?;
         if fits { Ok(()) } else { Err(Error::WrongMasterKey) }
     }

@@ -4,43 +4,75 @@ use std::{fs, io};
 
 use cloister_protocol::owner::Limits;
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules,
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
+    path_beneath_rules,
 };
 use rustix::process::{
     DumpableBehavior, Gid, Resource, Rlimit, Uid, getegid, geteuid, set_dumpable_behavior, setrlimit,
 };
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 
-use super::{mounts, scratch, syscalls, unshare};
+use super::{Role, mounts, scratch, syscalls, unshare};
 use crate::namespaces::map_ids;
 use crate::step::Step;
 
 /// The agent's user and group as it sees them, which the image names `agent`.
 const AGENT: u32 = 1000;
-/// The same, as the kernel sees them. Debian reserves this number, so under the `process` backend it is nobody's.
+const WITH_LANDLOCK: &str = "confine the compartment with Landlock (run `cloister doctor`)";
+/// The same, as the kernel sees them, and just below it the children's. Debian reserves these numbers, so under the
+/// `process` backend they are nobody's.
 const AGENT_OUTSIDE: u32 = 65533;
+/// How many children can be alive at once.
+pub const PLACES: u16 = 500;
 
 /// The user that a compartment runs as, unless the supervisor has only its own: the `process` backend without root.
-pub fn separate_user() -> io::Result<Option<u32>> {
+pub fn separate_user(role: Role) -> io::Result<Option<u32>> {
+    let user = AGENT_OUTSIDE - if let Role::Child(place) = role { u32::from(place) + 1 } else { 0 };
     let is_mapped = |line: &str| {
         let numbers: Vec<u64> = line.split_whitespace().filter_map(|number| number.parse().ok()).collect();
-        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&AGENT_OUTSIDE.into()))
+        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&user.into()))
     };
-    Ok(fs::read_to_string("/proc/self/uid_map")?.lines().any(is_mapped).then_some(AGENT_OUTSIDE))
+    Ok(fs::read_to_string("/proc/self/uid_map")?.lines().any(is_mapped).then_some(user))
 }
 
-/// The process must have one thread.
-pub fn apply(limits: &Limits) -> io::Result<()> {
+pub fn resource_limits(limits: &Limits) -> [(Resource, u64); 3] {
+    [(Resource::Nproc, limits.processes.into()), (Resource::Core, 0), (Resource::Nofile, 1024)]
+}
+
+/// The process must have one thread. `children/zygote.py` takes the same steps.
+pub fn apply(limits: &Limits, role: Role) -> io::Result<()> {
     rustix::process::setsid()?;
     withhold_descriptors()?;
-    drop_privileges().step("drop the compartment's privileges")?;
-    for (resource, most) in [(Resource::Nproc, limits.processes.into()), (Resource::Core, 0), (Resource::Nofile, 1024)]
-    {
+    drop_privileges(role).step("drop the compartment's privileges")?;
+    for (resource, most) in resource_limits(limits) {
         setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) })
             .step("set the compartment's limits")?;
     }
-    restrict_files().step("confine the compartment with Landlock (run `cloister doctor`)")?;
-    syscalls::restrict().step("confine the compartment with seccomp (run `cloister doctor`)")
+    file_rules("", role)?.restrict_self().step(WITH_LANDLOCK)?;
+    syscalls::restrict(role).step("confine the compartment with seccomp (run `cloister doctor`)")
+}
+
+/// For the compartment whose root is at `root`.
+pub fn file_rules(root: &str, role: Role) -> io::Result<RulesetCreated> {
+    // The second version (Linux 5.19) is the first to let a file move between folders. The mounts cover later rights.
+    const VERSION: ABI = ABI::V2;
+    let writable = AccessFs::from_all(VERSION) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
+    let rules = || {
+        Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::from_all(VERSION))?
+            .create()?
+            .add_rules(path_beneath_rules([format!("{root}/")], AccessFs::from_read(VERSION)))?
+            .add_rules(path_beneath_rules(
+                scratch::writable(role).iter().map(|(_, place)| format!("{root}{place}")),
+                writable,
+            ))?
+            .add_rules(path_beneath_rules(
+                mounts::DEVICES.map(|name| format!("{root}/dev/{name}")),
+                AccessFs::WriteFile,
+            ))
+    };
+    rules().step(WITH_LANDLOCK)
 }
 
 /// Under the `process` backend, whoever started the host may have left descriptors open.
@@ -53,12 +85,9 @@ fn withhold_descriptors() -> io::Result<()> {
     }
 }
 
-fn drop_privileges() -> io::Result<()> {
-    if let Some(id) = separate_user()? {
+fn drop_privileges(role: Role) -> io::Result<()> {
+    if let Some(id) = separate_user(role)? {
         let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
-        // Programs reopen their output as /dev/stdout, which only a pipe's owner may do.
-        rustix::fs::fchown(io::stdout(), Some(user), Some(group))?;
-        rustix::fs::fchown(io::stderr(), Some(user), Some(group))?;
         thread::set_thread_groups(&[])?;
         thread::set_thread_res_gid(group, group, group)?;
         thread::set_thread_res_uid(user, user, user)?;
@@ -73,19 +102,4 @@ fn drop_privileges() -> io::Result<()> {
     thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     Ok(thread::set_no_new_privs(true)?)
-}
-
-fn restrict_files() -> Result<(), landlock::RulesetError> {
-    // The second version (Linux 5.19) is the first to let a file move between folders. The mounts cover later rights.
-    const VERSION: ABI = ABI::V2;
-    let writable = AccessFs::from_all(VERSION) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
-    Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(VERSION))?
-        .create()?
-        .add_rules(path_beneath_rules(["/"], AccessFs::from_read(VERSION)))?
-        .add_rules(path_beneath_rules(scratch::WRITABLE.map(|(_, place)| place), writable))?
-        .add_rules(path_beneath_rules(mounts::DEVICES.map(|name| format!("/dev/{name}")), AccessFs::WriteFile))?
-        .restrict_self()
-        .map(drop)
 }

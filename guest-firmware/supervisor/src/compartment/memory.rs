@@ -1,77 +1,94 @@
 //! Holds a compartment to its memory, so that it cannot starve the supervisor or the machine.
 
+use std::fs::File;
+use std::io::Write;
 use std::time::Duration;
 use std::{fs, io};
+
+use rustix::process::Pid;
 
 use super::Launch;
 use crate::step::Step;
 
-const CGROUP: &str = "/sys/fs/cgroup/compartment";
 /// Left for the gateway's buffers and the kernel.
 const RESERVE: u64 = 24 << 20;
 const PAGE: u64 = 4096;
 
 pub enum MemoryLimit {
-    Cgroup,
+    /// Its folder.
+    Cgroup(String),
     /// The `process` backend is given no cgroup, so it looks now and then. A burst can overshoot.
-    Watched {
-        bytes: u64,
-    },
+    Watched { bytes: u64, first: Pid },
 }
 
 impl MemoryLimit {
-    pub fn new(launch: &Launch) -> io::Result<Self> {
+    pub fn new(launch: &Launch, first: Pid) -> io::Result<Self> {
         let bytes = u64::from(launch.limits.memory_mib) << 20;
         if !launch.in_vm {
-            return Ok(Self::Watched { bytes });
+            return Ok(Self::Watched { bytes, first });
         }
         let available = field(&fs::read_to_string("/proc/meminfo")?, "MemAvailable:").unwrap_or_default() << 10;
-        fs::create_dir(CGROUP).step("make the compartment's cgroup")?;
-        set("memory.max", bytes.min(available.saturating_sub(RESERVE)))?;
-        set("memory.oom.group", 1)?;
-        set("pids.max", launch.limits.processes.into())?;
-        Ok(Self::Cgroup)
+        let folder = format!("/sys/fs/cgroup/{}", hex::encode(cloister_identity::random::<8>()));
+        fs::create_dir(&folder).step("make the compartment's cgroup")?;
+        let limit = Self::Cgroup(folder.clone());
+        let controls = [
+            ("memory.max", bytes.min(available.saturating_sub(RESERVE))),
+            ("memory.oom.group", 1),
+            ("pids.max", launch.limits.processes.into()),
+        ];
+        for (control, value) in controls {
+            fs::write(format!("{folder}/{control}"), value.to_string())
+                .step(format_args!("set the compartment's {control}"))?;
+        }
+        limit.members()?.map(|mut members| members.write_all(first.to_string().as_bytes())).transpose()?;
+        Ok(limit)
     }
 
-    pub fn admit(&self, process: u32) -> io::Result<()> {
-        match self {
-            Self::Cgroup => set("cgroup.procs", process.into()),
-            Self::Watched { .. } => Ok(()),
-        }
+    /// Where a process is added to it.
+    pub fn members(&self) -> io::Result<Option<File>> {
+        let Self::Cgroup(folder) = self else { return Ok(None) };
+        File::options().write(true).open(format!("{folder}/cgroup.procs")).map(Some)
     }
 
     /// Returns when it falls to the caller to end the compartment.
     pub async fn exceeded(&self) {
-        let Self::Watched { bytes } = self else { return std::future::pending().await };
-        while private_bytes_of_others() <= *bytes {
+        let Self::Watched { bytes, first } = self else { return std::future::pending().await };
+        loop {
             tokio::time::sleep(Duration::from_millis(50)).await;
+            if private_bytes(&format!("/proc/{first}/root/proc")) > *bytes {
+                return;
+            }
         }
     }
 
     /// Whether the kernel ended it for want of memory.
     pub fn has_killed(&self) -> bool {
-        let events = || fs::read_to_string(format!("{CGROUP}/memory.events")).unwrap_or_default();
-        matches!(self, Self::Cgroup) && field(&events(), "oom_kill").is_some_and(|kills| kills > 0)
+        let Self::Cgroup(folder) = self else { return false };
+        let events = fs::read_to_string(format!("{folder}/memory.events")).unwrap_or_default();
+        field(&events, "oom_kill").is_some_and(|kills| kills > 0)
     }
 }
 
-fn set(control: &str, value: u64) -> io::Result<()> {
-    fs::write(format!("{CGROUP}/{control}"), value.to_string()).step(format_args!("set the compartment's {control}"))
+impl Drop for MemoryLimit {
+    fn drop(&mut self) {
+        if let Self::Cgroup(folder) = self {
+            // It stays only if a run is being cut short, and then the VM goes too.
+            let _ = fs::remove_dir(folder);
+        }
+    }
 }
 
 fn field(table: &str, name: &str) -> Option<u64> {
     table.split_whitespace().skip_while(|word| *word != name).nth(1)?.parse().ok()
 }
 
-/// Every process in the supervisor's PID namespace, but for the supervisor, is the compartment's.
-fn private_bytes_of_others() -> u64 {
-    let private_pages = |process: u32| {
-        let counts = fs::read_to_string(format!("/proc/{process}/statm")).ok()?;
+/// Of all the processes that a compartment's own `/proc` shows.
+fn private_bytes(proc: &str) -> u64 {
+    let private_pages = |process: fs::DirEntry| {
+        process.file_name().to_str()?.parse::<u32>().ok()?;
+        let counts = fs::read_to_string(process.path().join("statm")).ok()?;
         let mut counts = counts.split(' ').skip(1).map_while(|count| count.parse::<u64>().ok());
         Some(counts.next()?.saturating_sub(counts.next()?))
     };
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let processes =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|process| *process != 1);
-    processes.filter_map(private_pages).sum::<u64>() * PAGE
+    fs::read_dir(proc).into_iter().flatten().flatten().filter_map(private_pages).sum::<u64>() * PAGE
 }

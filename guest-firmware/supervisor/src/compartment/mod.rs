@@ -5,9 +5,11 @@ mod init;
 mod memory;
 pub mod mounts;
 mod scratch;
+mod shared;
 mod syscalls;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
@@ -17,14 +19,19 @@ use std::process::Stdio;
 use cloister_identity::frame;
 use cloister_protocol::Failure;
 use cloister_protocol::owner::{Ending, Limits};
+use rustix::process::{Gid, Pid, PidfdFlags, Uid, pidfd_open};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
+use tokio::net::unix::pipe;
 use tokio::net::{TcpListener, UnixStream};
-use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+use tokio::process::{Child, Command};
 
-pub use self::init::init;
+pub use self::confine::{PLACES, resource_limits};
+pub use self::init::{init, variables};
 use self::memory::MemoryLimit;
 pub use self::scratch::Scratch;
+pub use self::shared::{lay_out_shared, module_folder};
+pub use self::syscalls::filters_as_bytes;
 use crate::step::Step;
 
 pub const INIT_ARGUMENT: &str = "--compartment";
@@ -35,44 +42,111 @@ pub const TRUSTED_CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
-    pub command: Vec<String>,
-    pub environment: BTreeMap<String, String>,
+    pub work: Work,
+    pub role: Role,
     pub limits: Limits,
     pub in_vm: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+pub enum Work {
+    Command {
+        words: Vec<String>,
+        environment: BTreeMap<String, String>,
+        input: String,
+    },
+    /// A process joins it from outside, by its [`Entrance`].
+    Forked,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// The only compartment of its run. Its files are those of the [`Scratch`].
+    Alone,
+    /// The same, but blind to the figures of the whole machine, which would show what its children do.
+    Parent,
+    /// With its place among the living, below [`PLACES`].
+    Child(u16),
+}
+
 pub struct Compartment {
     init: Child,
+    process: Pid,
+    role: Role,
     memory: MemoryLimit,
+    /// The writing ends of its output, until a forked process takes them.
+    unclaimed: Option<[OwnedFd; 2]>,
 }
 
 /// The supervisor's ends of all that connects it to a compartment.
 pub struct Ends {
-    pub door: TcpListener,
-    pub stdout: ChildStdout,
-    pub stderr: ChildStderr,
+    /// At [`DOOR`], and then at each address that was asked for.
+    pub doors: Vec<TcpListener>,
+    pub stdout: pipe::Receiver,
+    pub stderr: pipe::Receiver,
+}
+
+/// All that a privileged process needs in order to join a compartment and be confined as it is.
+pub struct Entrance {
+    pub process: OwnedFd,
+    pub user_namespace: OwnedFd,
+    pub ruleset: OwnedFd,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+    pub cgroup: Option<OwnedFd>,
+    pub user: Option<u32>,
 }
 
 impl Compartment {
     /// Returns once the confinement is complete, or with the reason why it could not be.
-    pub async fn start(_: &Scratch, launch: Launch) -> io::Result<(Self, Ends)> {
-        let memory = MemoryLimit::new(&launch)?;
+    pub async fn start(launch: Launch, doors: impl Iterator<Item = &SocketAddrV4>) -> io::Result<(Self, Ends)> {
         let (mut control, theirs) = UnixStream::pair()?;
         let theirs = theirs.into_std()?;
         theirs.set_nonblocking(false)?;
-        let runtime = tokio::runtime::Handle::current();
-        // These namespaces belong to a thread, so one is spent on making them, the door in them, and the first process.
-        let maker = std::thread::spawn(move || {
+        let ((stdout, to_stdout), (stderr, to_stderr)) = (output_pipe(launch.role)?, output_pipe(launch.role)?);
+        let mut command = Command::new("/proc/self/exe");
+        command.arg(INIT_ARGUMENT).env_clear().kill_on_drop(true).stdin(OwnedFd::from(theirs));
+        let unclaimed = if matches!(launch.work, Work::Forked) {
+            command.stdout(Stdio::null()).stderr(Stdio::null());
+            Some([to_stdout, to_stderr])
+        } else {
+            command.stdout(to_stdout).stderr(to_stderr);
+            None
+        };
+
+        let doors: Vec<_> = [DOOR].into_iter().chain(doors.copied()).collect();
+        let (runtime, (made, making)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+        // These namespaces belong to a thread, so one is spent on making them, the doors in them, and the first process.
+        std::thread::Builder::new().spawn(move || {
             let _entered = runtime.enter();
-            spawn_in_namespaces(theirs.into())
-        });
-        let (mut init, door) = maker.join().map_err(|_| io::Error::other("cannot start the compartment"))??;
-        memory.admit(init.id().ok_or(io::ErrorKind::NotFound)?)?;
+            drop(made.send(spawn_in_namespaces(command, &doors)));
+        })?;
+        let (init, doors) = making.await.step("start the compartment")??;
+        let process = init.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound)?;
+        let memory = MemoryLimit::new(&launch, process)?;
         frame::write(&mut control, &launch).await?;
         let confined: Result<(), Failure> = frame::read(&mut control).await.step("start the compartment")?;
         confined.map_err(io::Error::other)?;
-        let (stdout, stderr) = init.stdout.take().zip(init.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        Ok((Self { init, memory }, Ends { door, stdout, stderr }))
+        Ok((Self { init, process, role: launch.role, memory, unclaimed }, Ends { doors, stdout, stderr }))
+    }
+
+    pub fn entrance(&mut self) -> io::Result<Entrance> {
+        let ([stdout, stderr], about) =
+            (self.unclaimed.take().ok_or(io::ErrorKind::InvalidInput)?, format!("/proc/{}", self.process));
+        Ok(Entrance {
+            process: pidfd_open(self.process, PidfdFlags::empty())?,
+            user_namespace: File::open(format!("{about}/ns/user"))?.into(),
+            ruleset: Option::from(confine::file_rules(&format!("{about}/root"), self.role)?)
+                .ok_or(io::ErrorKind::Unsupported)?,
+            stdout,
+            stderr,
+            cgroup: self.memory.members()?.map(Into::into),
+            user: confine::separate_user(self.role)?,
+        })
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.memory.has_killed()
     }
 
     pub async fn wait(&mut self) -> io::Result<Ending> {
@@ -106,16 +180,26 @@ fn shell_status(code: Option<i32>, signal: Option<i32>) -> u8 {
     code.or(signal.map(|signal| 128 + signal)).and_then(|status| status.try_into().ok()).unwrap_or(u8::MAX)
 }
 
-fn spawn_in_namespaces(control: OwnedFd) -> io::Result<(Child, TcpListener)> {
+fn output_pipe(role: Role) -> io::Result<(pipe::Receiver, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    // Programs reopen their output as /dev/stdout, which only a pipe's owner may do.
+    let user = confine::separate_user(role)?;
+    rustix::fs::fchown(&writer, user.map(Uid::from_raw), user.map(Gid::from_raw))?;
+    Ok((pipe::Receiver::from_owned_fd(reader.into())?, writer.into()))
+}
+
+fn spawn_in_namespaces(mut command: Command, doors: &[SocketAddrV4]) -> io::Result<(Child, Vec<TcpListener>)> {
     unshare(UnshareFlags::NEWNET | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)
         .step("make the compartment's namespaces")?;
     rustix::system::sethostname(b"localhost")?;
     raise_loopback().step("start the compartment's loopback interface")?;
-    let door = std::net::TcpListener::bind(DOOR)?;
-    door.set_nonblocking(true)?;
-    let mut command = Command::new("/proc/self/exe");
-    command.arg(INIT_ARGUMENT).env_clear().stdin(control).stdout(Stdio::piped()).stderr(Stdio::piped());
-    Ok((command.kill_on_drop(true).spawn().step("start the compartment")?, TcpListener::from_std(door)?))
+    let listen = |address| {
+        let door = std::net::TcpListener::bind(address).step(format_args!("listen at {address}"))?;
+        door.set_nonblocking(true)?;
+        TcpListener::from_std(door)
+    };
+    let doors = doors.iter().map(listen).collect::<io::Result<_>>()?;
+    Ok((command.spawn().step("start the compartment")?, doors))
 }
 
 #[expect(unsafe_code, reason = "interface flags are set by ioctl")]

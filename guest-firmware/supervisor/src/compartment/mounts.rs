@@ -20,10 +20,14 @@ pub fn make_private() -> io::Result<()> {
 
 /// Shows `source` at `target`, without anything mounted below it, and without devices or setuid programs.
 pub fn bind(source: &Path, target: &Path, flags: MountFlags) -> io::Result<()> {
+    bind_with_devices(source, target, flags | MountFlags::NODEV)
+}
+
+fn bind_with_devices(source: &Path, target: &Path, flags: MountFlags) -> io::Result<()> {
     let what = format_args!("mount {}", target.display());
     mount_bind(source, target).step(what)?;
     // In a user namespace, the kernel refuses a remount that would lift a restriction of the source.
-    let mut flags = flags | MountFlags::BIND | MountFlags::NOSUID | MountFlags::NODEV;
+    let mut flags = flags | MountFlags::BIND | MountFlags::NOSUID;
     if statvfs(target)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         flags |= MountFlags::NOEXEC;
     }
@@ -34,7 +38,8 @@ pub fn devices(target: &Path) -> io::Result<()> {
     mount("tmpfs", target, "tmpfs", MountFlags::NOSUID | MountFlags::NOEXEC, c"size=4k,mode=755").step("mount /dev")?;
     for name in DEVICES {
         fs::write(target.join(name), "")?;
-        mount_bind(Path::new("/dev").join(name), target.join(name)).step(format_args!("mount /dev/{name}"))?;
+        // They can still be written to, but their times, which every compartment sees, cannot be set.
+        bind_with_devices(&Path::new("/dev").join(name), &target.join(name), MountFlags::RDONLY)?;
     }
     for (name, leads_to) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         symlink(format!("/proc/self/fd{leads_to}"), target.join(name))?;
@@ -42,8 +47,10 @@ pub fn devices(target: &Path) -> io::Result<()> {
     fs::create_dir(target.join("shm"))
 }
 
-pub fn processes(target: &Path) -> io::Result<()> {
-    mount("proc", target, "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None).step("mount /proc")
+/// With `only_processes`, it shows nothing of the machine as a whole.
+pub fn processes(target: &Path, only_processes: bool) -> io::Result<()> {
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount("proc", target, "proc", flags, only_processes.then_some(c"subset=pid")).step("mount /proc")
 }
 
 /// Makes `root` the root, and lets go of the old one.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{OpenOptionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use cloister_identity::{Digest, Hasher};
@@ -11,13 +11,12 @@ use cloister_protocol::workload::{Code, Entry};
 use rustix::mount::{MountFlags, mount};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::confine;
+use super::{Role, confine};
 use crate::step::Step;
 
 pub const FOLDER: &str = "/run/compartment";
 /// Each folder below [`FOLDER`] that the agent may write to, and where it sees it.
-pub const WRITABLE: [(&str, &str); 4] =
-    [("work", "/work"), ("output", "/output"), ("tmp", "/tmp"), ("shm", "/dev/shm")];
+const WRITABLE: [(&str, &str); 4] = [("tmp", "/tmp"), ("shm", "/dev/shm"), ("work", "/work"), ("output", "/output")];
 /// Inodes cost kernel memory that the size limit does not count.
 const INODES_PER_MIB: u32 = 256;
 
@@ -30,20 +29,7 @@ pub struct Scratch {
 impl Scratch {
     pub fn create(disk_mib: u32) -> io::Result<Self> {
         fs::create_dir(FOLDER)?;
-        // To tmpfs, zero means no limit.
-        let disk_mib = disk_mib.max(1);
-        let options = format!("size={disk_mib}m,nr_inodes={},mode=755", disk_mib.saturating_mul(INODES_PER_MIB));
-        mount("tmpfs", FOLDER, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, &*std::ffi::CString::new(options)?)
-            .step("mount the compartment's files")?;
-        let scratch = Self { agent: confine::separate_user()? };
-        for name in ["root", "input"] {
-            fs::create_dir(path(name))?;
-        }
-        for (name, _) in WRITABLE {
-            fs::create_dir(path(name))?;
-            scratch.give(&path(name))?;
-        }
-        Ok(scratch)
+        mount_own(disk_mib, Role::Alone)
     }
 
     /// Lays out the working folder. Every file must be the one that the claim covers.
@@ -75,12 +61,6 @@ impl Scratch {
         store(&below("input", name)?, size, 0o444, bytes).await.map(drop).step(format_args!("store {name}"))
     }
 
-    /// Sets the one certificate that the compartment trusts.
-    pub fn trust(&self, pem: &str) -> io::Result<()> {
-        fs::write(path("ca.pem"), pem)?;
-        fs::set_permissions(path("ca.pem"), fs::Permissions::from_mode(0o444))
-    }
-
     pub fn output(&self) -> PathBuf {
         path("output")
     }
@@ -88,6 +68,28 @@ impl Scratch {
     fn give(&self, path: &Path) -> io::Result<()> {
         lchown(path, self.agent, self.agent)
     }
+}
+
+/// A child's code is read-only, and it returns no files.
+pub fn writable(role: Role) -> &'static [(&'static str, &'static str)] {
+    if let Role::Child(_) = role { &WRITABLE[..2] } else { &WRITABLE }
+}
+
+pub fn mount_own(disk_mib: u32, role: Role) -> io::Result<Scratch> {
+    // To tmpfs, zero means no limit.
+    let disk_mib = disk_mib.max(1);
+    let options = format!("size={disk_mib}m,nr_inodes={},mode=755", disk_mib.saturating_mul(INODES_PER_MIB));
+    mount("tmpfs", FOLDER, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, &*std::ffi::CString::new(options)?)
+        .step("mount the compartment's files")?;
+    let scratch = Scratch { agent: confine::separate_user(role)? };
+    for name in ["root", "input"] {
+        fs::create_dir(path(name))?;
+    }
+    for (name, _) in writable(role) {
+        fs::create_dir(path(name))?;
+        scratch.give(&path(name))?;
+    }
+    Ok(scratch)
 }
 
 pub fn path(name: &str) -> PathBuf {

@@ -10,11 +10,13 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule, TargetArch,
 };
 
+use super::Role;
+
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
     // Descriptors
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
-    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup2, SYS_dup3, SYS_fcntl, SYS_flock, SYS_ioctl,
+    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup2, SYS_dup3, SYS_flock, SYS_ioctl,
     SYS_pipe, SYS_pipe2, SYS_sendfile, SYS_copy_file_range, SYS_fsync, SYS_fdatasync, SYS_sync_file_range,
     SYS_fadvise64, SYS_readahead, SYS_fallocate,
     // Files
@@ -58,10 +60,57 @@ const ALLOWED: &[c_long] = &[
 const NEW_NAMESPACES: c_int =
     CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET;
 
-pub fn restrict() -> Result<(), seccompiler::Error> {
-    let argument =
-        |index, test, value: c_int| SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value as u64);
-    let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|call| (*call, Vec::new())).collect();
+/// These would show what other compartments have read or allocated.
+const SENSING: [c_long; 4] = [SYS_sysinfo, SYS_preadv2, SYS_fadvise64, SYS_readahead];
+/// All compartments see the same read-only files. Two could signal by locking one, so only the first may lock.
+const FCNTL_WITHOUT_LOCKS: [c_int; 8] =
+    [F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETPIPE_SZ, F_SETPIPE_SZ];
+
+pub fn restrict(role: Role) -> Result<(), seccompiler::Error> {
+    filters(role)?.iter().try_for_each(|filter| seccompiler::apply_filter(filter))
+}
+
+/// In the kernel's layout, and in the order in which they must be applied.
+pub fn filters_as_bytes(role: Role) -> Result<Vec<Vec<u8>>, seccompiler::Error> {
+    let instruction = |step: &seccompiler::sock_filter| {
+        [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat()
+    };
+    Ok(filters(role)?.iter().map(|filter| filter.iter().flat_map(instruction).collect()).collect())
+}
+
+fn filters(role: Role) -> Result<Vec<BpfProgram>, seccompiler::Error> {
+    let private_futexes = matches!(role, Role::Child(_)).then(private_futexes);
+    private_futexes.into_iter().chain([allow_list(role)]).collect()
+}
+
+/// A futex in a mapped file is a lock on that file. Such a call returns at once, as a spurious wake-up may.
+fn private_futexes() -> Result<BpfProgram, seccompiler::Error> {
+    let shared = SeccompRule::new(vec![argument(1, SeccompCmpOp::MaskedEq(FUTEX_PRIVATE_FLAG as u64), 0)?])?;
+    let rules = [(SYS_futex, vec![shared])].into();
+    Ok(SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(0), TargetArch::x86_64)?.try_into()?)
+}
+
+fn argument(index: u8, test: SeccompCmpOp, value: c_int) -> Result<SeccompCondition, seccompiler::BackendError> {
+    SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value as u64)
+}
+
+fn allow_list(role: Role) -> Result<BpfProgram, seccompiler::Error> {
+    let allowed = ALLOWED.iter().filter(|call| role == Role::Alone || !SENSING.contains(call));
+    let mut rules: BTreeMap<_, _> = allowed.map(|call| (*call, Vec::new())).collect();
+    let fcntl = |test, command| SeccompRule::new(vec![argument(1, test, command)?]);
+    if let Role::Child(_) = role {
+        rules.remove(&SYS_flock);
+        rules.insert(
+            SYS_fcntl,
+            FCNTL_WITHOUT_LOCKS
+                .into_iter()
+                .map(|command| fcntl(SeccompCmpOp::Eq, command))
+                .collect::<Result<_, _>>()?,
+        );
+    } else {
+        // It would report a child's reads in a folder of the image.
+        rules.insert(SYS_fcntl, vec![fcntl(SeccompCmpOp::Ne, F_NOTIFY)?]);
+    }
     rules.insert(
         SYS_clone,
         vec![SeccompRule::new(vec![argument(0, SeccompCmpOp::MaskedEq(NEW_NAMESPACES as u64), 0)?])?],
@@ -82,5 +131,5 @@ pub fn restrict() -> Result<(), seccompiler::Error> {
 
     let filter =
         SeccompFilter::new(rules, SeccompAction::Errno(ENOSYS as u32), SeccompAction::Allow, TargetArch::x86_64)?;
-    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+    Ok(filter.try_into()?)
 }

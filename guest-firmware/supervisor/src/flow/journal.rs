@@ -1,176 +1,321 @@
-//! The run's chain of records, kept by the verifier.
+//! The run's one conversation with its verifier: the chain of records, the leases, and what the owner's stores say.
 //!
-//! One task owns the chain and the leases. An agent can abandon a request at any moment, and that must never leave a
-//! record half sent.
+//! An agent can abandon a request at any moment, and that must never leave a message half sent. So each exchange runs
+//! in a task of its own, and they take turns.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use cloister_identity::{Digest, Signed, SigningKey, frame};
-use cloister_policies::PartyName;
+use cloister_policies::{Label, PartyName, SecretName};
 use cloister_protocol::Failure;
-use cloister_protocol::record::{Event, LoggedTag, Record, Usage};
-use cloister_protocol::verifier::Logged;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{mpsc, oneshot};
+use cloister_protocol::record::{Event, Lease, Record, Usage};
+use cloister_protocol::verifier::{Declined, Detail, Granted, Reply, Request, Secret, Standing};
+use tokio::sync::OwnedMutexGuard;
 
 use super::leases::{Leases, Purpose};
 use crate::clock::Clock;
+use crate::host::Duplex;
+use crate::tasks::lock;
 
 const PATIENCE: Duration = Duration::from_secs(45);
+/// Notes wait this long for company, so that a burst of them costs the verifier one write.
+const GATHER: Duration = Duration::from_millis(100);
+const BATCH: usize = 256;
 
-pub struct Journal(mpsc::UnboundedSender<(Job, oneshot::Sender<Result<(), Failure>>)>);
+pub type Rotated = Box<dyn Fn(BTreeMap<SecretName, Secret>) + Send + Sync>;
 
-enum Job {
-    Note(Event),
-    Charge(Purpose, Usage),
-    Seal,
+pub struct Journal {
+    line: Arc<tokio::sync::Mutex<Line>>,
+    state: Mutex<State>,
+    clock: Arc<Clock>,
+    rotated: Rotated,
 }
 
-struct Keeper<S> {
+struct Line {
     /// `None` once an exchange has broken off, since nobody knows then what was logged.
-    verifier: Option<S>,
+    verifier: Option<Box<dyn Duplex>>,
     key: SigningKey,
-    clock: Arc<Clock>,
     previous: Digest,
+    /// The verifier's last answer about each party.
+    remembered: BTreeMap<PartyName, Arc<Label>>,
+}
+
+#[derive(Default)]
+struct State {
     leases: Leases,
+    /// Each with its compartment. They are logged before anything that comes after them.
+    notes: Vec<(u32, Event)>,
+    gathering: bool,
+    standing: Arc<Standing>,
+    /// Counts the changes to the stored grants.
+    edition: u64,
     /// Why nothing more may be sent, not even under an open lease.
     halted: Option<Failure>,
 }
 
 impl Journal {
-    pub fn start<S>(verifier: S, key: SigningKey, claim: Digest, clock: Arc<Clock>) -> Self
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        let (jobs, mut queue) = mpsc::unbounded_channel::<(Job, oneshot::Sender<_>)>();
-        let mut keeper =
-            Keeper { verifier: Some(verifier), key, clock, previous: claim, leases: Leases::default(), halted: None };
-        tokio::spawn(async move {
-            while let Some((job, done)) = queue.recv().await {
-                let last = matches!(job, Job::Seal);
-                let _ = done.send(keeper.perform(job).await);
-                if last {
-                    break;
-                }
-            }
-        });
-        Self(jobs)
+    pub fn new(
+        verifier: impl Duplex,
+        key: SigningKey,
+        claim: Digest,
+        standing: Standing,
+        clock: Arc<Clock>,
+        rotated: Rotated,
+    ) -> Arc<Self> {
+        let line = Arc::new(
+            Line { verifier: Some(Box::new(verifier)), key, previous: claim, remembered: BTreeMap::new() }.into(),
+        );
+        Arc::new(Self {
+            line,
+            state: Mutex::new(State { standing: standing.into(), ..State::default() }),
+            clock,
+            rotated,
+        })
+    }
+
+    pub fn standing(&self) -> (Arc<Standing>, u64) {
+        let state = lock(&self.state);
+        (state.standing.clone(), state.edition)
+    }
+
+    /// For an event that lets nothing out, and so need not wait for the disk.
+    pub fn note(self: &Arc<Self>, compartment: u32, event: Event) {
+        let mut state = lock(&self.state);
+        state.notes.push((compartment, event));
+        if !std::mem::replace(&mut state.gathering, true) {
+            let this = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(GATHER).await;
+                lock(&this.state).gathering = false;
+                // A ledger that has failed halts the run's leases and fails its seal.
+                let _ = this.append(&mut *this.line.lock().await, None).await;
+            });
+        }
+    }
+
+    /// Holds back an agent that makes notes faster than they are logged.
+    pub async fn catch_up(self: &Arc<Self>) {
+        if lock(&self.state).notes.len() > BATCH {
+            let _ = self.in_turn(async |this, mut line| this.append(&mut line, None).await).await;
+        }
     }
 
     /// Returns once the event is on the verifier's disk.
-    pub async fn note(&self, event: Event) -> Result<(), Failure> {
-        self.ask(Job::Note(event)).await
+    pub async fn log(self: &Arc<Self>, compartment: u32, event: Event, detail: Detail) -> Result<(), Declined> {
+        self.in_turn(async move |this, mut line| this.append(&mut line, Some((compartment, event, detail))).await).await
     }
 
-    /// Takes `cost` from a lease. Only the opening of one waits for the verifier.
-    pub async fn charge(&self, tags: Vec<LoggedTag>, party: PartyName, cost: Usage) -> Result<(), Failure> {
-        self.ask(Job::Charge((tags, party), cost)).await
+    /// Takes `cost` from an open lease, if that can be done.
+    pub fn charge(&self, purpose: &Purpose, cost: Usage) -> bool {
+        let mut state = lock(&self.state);
+        state.halted.is_none() && state.leases.charge(purpose, cost, Instant::now())
     }
 
-    pub async fn seal(&self) -> Result<(), Failure> {
-        self.ask(Job::Seal).await
+    /// Logs `lease` under the next number, and takes `cost` from it. `edition` is that of the grants it rests on.
+    pub async fn open(
+        self: &Arc<Self>,
+        (compartment, edition): (u32, u64),
+        purpose: Arc<Purpose>,
+        lease: Lease,
+        cost: Usage,
+    ) -> Result<(), Declined> {
+        self.in_turn(async move |this, mut line| {
+            let (asked, bound) = (Instant::now(), lease.bound);
+            let number = {
+                let state = &mut *lock(&this.state);
+                state.halted.clone().map_or(Ok(()), |failure| Err(Declined::Failed(failure)))?;
+                if state.edition != edition {
+                    return Err(Declined::Stale);
+                } else if state.leases.charge(&purpose, cost, asked) {
+                    return Ok(());
+                }
+                state.notes.extend(state.leases.close_spent(&purpose, asked).into_iter().map(|closed| (0, closed)));
+                state.leases.next_number()
+            };
+            let (opened, told) =
+                (Event::LeaseOpened(Lease { number, ..lease }), Detail::Told((*purpose.label).clone()));
+            this.append(&mut line, Some((compartment, opened, told))).await?;
+            let mut state = lock(&this.state);
+            state.leases.add(purpose.clone(), bound, asked);
+            let overfull = || Declined::Failed(Failure::new("more was sent at once than a lease holds"));
+            state.leases.charge(&purpose, cost, asked).then_some(()).ok_or_else(overfull)
+        })
+        .await
     }
 
-    async fn ask(&self, job: Job) -> Result<(), Failure> {
-        let (done, result) = oneshot::channel();
-        let _ = self.0.send((job, done));
-        result.await.unwrap_or_else(|_| Err(Failure::new("the run's log is sealed")))
+    /// For a request that neither logs nor recalls.
+    pub async fn call(self: &Arc<Self>, request: Request) -> Result<Granted, Failure> {
+        self.in_turn(async move |this, mut line| this.exchange(&mut line, &request).await).await.map_err(failure)
+    }
+
+    /// All that the party has been told, in any run.
+    pub async fn recall(self: &Arc<Self>, party: PartyName) -> Result<Arc<Label>, Failure> {
+        let recalled = self.in_turn(async move |this, mut line| {
+            if let Granted::Remembered(label) = this.exchange(&mut line, &Request::Recall(party.clone())).await? {
+                line.remembered.insert(party.clone(), label.into());
+            }
+            line.remembered.get(&party).cloned().ok_or_else(out_of_reach)
+        });
+        recalled.await.map_err(failure)
+    }
+
+    /// Closes every lease and ends the log.
+    pub async fn seal(self: &Arc<Self>) -> Result<(), Failure> {
+        let sealed = self.in_turn(async |this, mut line| {
+            {
+                let state = &mut *lock(&this.state);
+                state.halted.get_or_insert_with(|| Failure::new("the run's log is sealed"));
+                state.notes.extend(state.leases.close_all().into_iter().map(|closed| (0, closed)));
+            }
+            let sealed = this.append(&mut line, Some((0, Event::Sealed, Detail::None))).await;
+            line.verifier = None;
+            sealed
+        });
+        sealed.await.map_err(failure)
+    }
+
+    async fn in_turn<T: Send + 'static, F: Future<Output = Result<T, Declined>> + Send>(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Self>, OwnedMutexGuard<Line>) -> F + Send + 'static,
+    ) -> Result<T, Declined> {
+        let this = self.clone();
+        let task = tokio::spawn(async move { work(this.clone(), this.line.clone().lock_owned().await).await });
+        task.await.unwrap_or_else(|_| Err(out_of_reach()))
+    }
+
+    /// Logs the notes, then `last`. What is not logged stays for the next time.
+    async fn append(&self, line: &mut Line, mut last: Option<(u32, Event, Detail)>) -> Result<(), Declined> {
+        loop {
+            let mut events: Vec<_> = lock(&self.state).notes.iter().take(BATCH + 1).cloned().collect();
+            let (notes, mut detail, is_last) = (events.len(), Detail::None, events.len() <= BATCH);
+            if let Some((compartment, event, own)) = last.take_if(|_| is_last) {
+                events.push((compartment, event));
+                detail = own;
+            }
+            if events.is_empty() {
+                return Ok(());
+            }
+            let mut previous = line.previous;
+            let sign = |(compartment, event)| {
+                let record = Signed::new(Record { previous, compartment, event }, &line.key);
+                previous = record.digest();
+                record
+            };
+            let records = events.into_iter().map(sign).collect();
+            let edition = lock(&self.state).edition;
+            self.exchange(line, &Request::Log { records, detail }).await?;
+            line.previous = previous;
+            let mut state = lock(&self.state);
+            state.notes.drain(..notes);
+            if is_last {
+                return Ok(());
+            } else if state.edition != edition && matches!(last, Some((_, Event::LeaseOpened(_), _))) {
+                return Err(Declined::Stale);
+            }
+        }
+    }
+
+    async fn exchange(&self, line: &mut Line, request: &Request) -> Result<Granted, Declined> {
+        let round_trip = async {
+            let mut verifier = line.verifier.take()?;
+            frame::write(&mut verifier, request).await.ok()?;
+            let reply: Reply = frame::read(&mut verifier).await.ok()?;
+            line.verifier = Some(verifier);
+            Some(reply)
+        };
+        let outcome = match tokio::time::timeout(PATIENCE, round_trip).await {
+            Ok(Some(reply)) => self.absorb(reply),
+            _ => Err(out_of_reach()),
+        };
+        if let Err(Declined::Failed(failure)) = &outcome {
+            lock(&self.state).halted.get_or_insert_with(|| failure.clone());
+        }
+        outcome
+    }
+
+    fn absorb(&self, Reply { now, standing, secrets, outcome }: Reply) -> Result<Granted, Declined> {
+        self.clock.set(now);
+        if !secrets.is_empty() {
+            (self.rotated)(secrets);
+        }
+        if let Some(standing) = standing {
+            let mut state = lock(&self.state);
+            state.edition += u64::from(standing.grants != state.standing.grants);
+            state.standing = standing.into();
+        }
+        outcome
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Keeper<S> {
-    async fn perform(&mut self, job: Job) -> Result<(), Failure> {
-        match job {
-            Job::Note(event) => self.append(vec![event]).await,
-            Job::Charge(purpose, cost) => self.charge(&purpose, cost).await,
-            Job::Seal => {
-                let mut events = self.leases.closings();
-                events.push(Event::Sealed);
-                self.append(events).await
-            }
-        }
+pub fn failure(declined: Declined) -> Failure {
+    match declined {
+        Declined::Failed(failure) => failure,
+        Declined::Stale | Declined::OverBudget(_) => Failure::new("the verifier keeps declining"),
     }
+}
 
-    async fn charge(&mut self, purpose: &Purpose, cost: Usage) -> Result<(), Failure> {
-        self.halted.clone().map_or(Ok(()), Err)?;
-        // Taken before asking, so that a host that delays the answer cannot lengthen the lease.
-        let now = Instant::now();
-        if !self.leases.charge(purpose, cost, now) {
-            let (renewed, events) = self.leases.renewed(purpose, now);
-            self.append(events).await?;
-            self.leases = renewed;
-            if !self.leases.charge(purpose, cost, now) {
-                return Err(Failure::new("more was sent at once than a lease holds"));
-            }
-        }
-        Ok(())
-    }
-
-    async fn append(&mut self, events: Vec<Event>) -> Result<(), Failure> {
-        let mut previous = self.previous;
-        let sign = |event| {
-            let record = Signed::new(Record { previous, event }, &self.key);
-            previous = record.digest();
-            record
-        };
-        let records: Vec<_> = events.into_iter().map(sign).collect();
-        let answer = self.exchange(&records).await.unwrap_or_else(|| Err(Failure::new("the ledger is out of reach")));
-        let logged = answer.inspect_err(|failure| self.halted = Some(failure.clone()))?;
-        self.previous = previous;
-        self.clock.set(logged.now);
-        Ok(())
-    }
-
-    async fn exchange(&mut self, records: &[Signed<Record>]) -> Option<Result<Logged, Failure>> {
-        let mut verifier = self.verifier.take()?;
-        let round_trip = async {
-            frame::write(&mut verifier, &records).await?;
-            frame::read(&mut verifier).await
-        };
-        let answer = tokio::time::timeout(PATIENCE, round_trip).await.ok()?.ok()?;
-        self.verifier = Some(verifier);
-        Some(answer)
-    }
+fn out_of_reach() -> Declined {
+    Declined::Failed(Failure::new("the ledger is out of reach"))
 }
 
 #[cfg(test)]
 mod tests {
     use tokio::io::DuplexStream;
 
+    use super::super::leases::tests::{REQUEST, to};
     use super::*;
 
-    const REQUEST: Usage = Usage { requests: 1, bytes: 1 };
-
-    fn journal() -> (Journal, DuplexStream) {
-        let (near, far) = tokio::io::duplex(1 << 16);
-        (Journal::start(near, SigningKey::generate(), Digest::of(b"claim"), Arc::new(Clock::new(0))), far)
+    fn journal() -> (Arc<Journal>, DuplexStream) {
+        let ((near, far), clock) = (tokio::io::duplex(1 << 16), Arc::new(Clock::new(0)));
+        (
+            Journal::new(
+                near,
+                SigningKey::generate(),
+                Digest::of(b"claim"),
+                Standing::default(),
+                clock,
+                Box::new(drop),
+            ),
+            far,
+        )
     }
 
-    async fn charge(journal: &Journal, party: &str) -> Result<(), Failure> {
-        journal.charge(Vec::new(), party.parse().unwrap(), REQUEST).await
+    async fn open(journal: &Arc<Journal>, party: &str) -> Result<(), String> {
+        let (purpose, party) = (to(party), party.parse().unwrap());
+        let bound = purpose.bound(REQUEST);
+        let lease =
+            Lease { number: 0, tags: vec![], party, onward: vec![], grants: vec![], approval: None, bound, seconds: 1 };
+        journal.open((0, 0), purpose, lease, REQUEST).await.map_err(|declined| failure(declined).0)
     }
 
-    async fn reply(verifier: &mut DuplexStream, answer: Result<Logged, Failure>) {
-        frame::read::<Vec<Signed<Record>>>(verifier).await.unwrap();
-        frame::write(verifier, &answer).await.unwrap();
+    /// Gives the number of records that it was sent.
+    async fn reply(verifier: &mut DuplexStream, outcome: Result<Granted, Declined>) -> usize {
+        let Request::Log { records, .. } = frame::read(verifier).await.unwrap() else { panic!() };
+        frame::write(verifier, &Reply { now: 1, standing: None, secrets: BTreeMap::new(), outcome }).await.unwrap();
+        records.len()
     }
 
     #[tokio::test]
-    async fn only_the_first_charge_waits_for_the_ledger() {
+    async fn only_the_opening_of_a_lease_waits_for_the_ledger() {
         let (journal, mut verifier) = journal();
-        assert!(tokio::join!(charge(&journal, "a"), reply(&mut verifier, Ok(Logged { now: 1 }))).0.is_ok());
+        assert!(!journal.charge(&to("a"), REQUEST));
+        assert_eq!(tokio::join!(open(&journal, "a"), reply(&mut verifier, Ok(Granted::Nothing))), (Ok(()), 1));
         drop(verifier);
-        assert!(charge(&journal, "a").await.is_ok());
-        assert_eq!(charge(&journal, "b").await.unwrap_err().0, "the ledger is out of reach");
+        assert!(journal.charge(&to("a"), REQUEST));
+        assert_eq!(open(&journal, "b").await.unwrap_err(), "the ledger is out of reach");
+        assert!(!journal.charge(&to("a"), REQUEST));
     }
 
     #[tokio::test]
-    async fn a_lease_that_is_denied_ends_the_open_ones_too() {
+    async fn a_lease_that_is_denied_ends_the_open_ones_and_loses_no_note() {
         let (journal, mut verifier) = journal();
-        assert!(tokio::join!(charge(&journal, "a"), reply(&mut verifier, Ok(Logged { now: 1 }))).0.is_ok());
-        assert!(tokio::join!(charge(&journal, "b"), reply(&mut verifier, Err(Failure::new("revoked")))).0.is_err());
-        assert_eq!(charge(&journal, "a").await.unwrap_err().0, "revoked");
-        assert!(tokio::join!(journal.seal(), reply(&mut verifier, Ok(Logged { now: 2 }))).0.is_ok());
+        assert!(tokio::join!(open(&journal, "a"), reply(&mut verifier, Ok(Granted::Nothing))).0.is_ok());
+        journal.note(0, Event::Distrusted { from: cloister_protocol::record::Source::Input });
+        let revoked = Err(Declined::Failed(Failure::new("revoked")));
+        assert_eq!(tokio::join!(open(&journal, "b"), reply(&mut verifier, revoked)), (Err("revoked".into()), 2));
+        assert!(!journal.charge(&to("a"), REQUEST));
+        assert!(matches!(tokio::join!(journal.seal(), reply(&mut verifier, Ok(Granted::Nothing))), (Ok(()), 3)));
     }
 }

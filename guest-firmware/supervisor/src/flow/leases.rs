@@ -1,85 +1,108 @@
 //! The open leases, and what is left of each. Time is an argument.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cloister_policies::PartyName;
-use cloister_protocol::record::{Event, LoggedTag, Usage};
+use cloister_identity::Digest;
+use cloister_policies::{Label, PartyName, Recipient};
+use cloister_protocol::record::{Event, Usage};
 
 /// The host can stall the clock, so requests and bytes bound a lease too.
 const BOUND: Usage = Usage { requests: 1000, bytes: 64 << 20 };
-const SECONDS: u32 = 60;
+pub const SECONDS: u32 = 60;
 
-pub type Purpose = (Vec<LoggedTag>, PartyName);
+/// What a lease is for. Requests that agree in all of it share one.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Purpose {
+    pub party: PartyName,
+    pub onward: Vec<Recipient>,
+    pub label: Arc<Label>,
+    pub grants: Vec<Digest>,
+    pub approval: Option<Digest>,
+    /// Set for a request that spends something, and so shares its lease with no other.
+    pub alone: Option<[u8; 16]>,
+}
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Leases {
-    open: BTreeMap<Purpose, Lease>,
+    open: BTreeMap<Arc<Purpose>, Lease>,
     opened: u64,
 }
 
-#[derive(Clone)]
 struct Lease {
     number: u64,
+    bound: Usage,
     used: Usage,
     expires: Instant,
+}
+
+impl Purpose {
+    pub fn bound(&self, first_cost: Usage) -> Usage {
+        if self.alone.is_some() { Usage { requests: first_cost.requests, ..BOUND } } else { BOUND }
+    }
 }
 
 impl Leases {
     /// Takes `cost` from the open lease, if there is one with room for it.
     pub fn charge(&mut self, purpose: &Purpose, cost: Usage, now: Instant) -> bool {
-        let lease =
-            self.open.get_mut(purpose).filter(|lease| now < lease.expires && lease.used.plus(cost).is_within(BOUND));
+        let lease = self
+            .open
+            .get_mut(purpose)
+            .filter(|lease| now < lease.expires && lease.used.plus(cost).is_within(lease.bound));
         lease.map(|lease| lease.used = lease.used.plus(cost)).is_some()
     }
 
-    /// The leases as they will be once the events are logged: a new one for `purpose`, and no spent ones.
-    pub fn renewed(&self, purpose: &Purpose, now: Instant) -> (Self, Vec<Event>) {
-        let mut next = self.clone();
-        let spent = next.open.extract_if(.., |open, lease| open == purpose || now >= lease.expires);
-        let mut events: Vec<_> = spent.map(|(_, lease)| lease.closing()).collect();
-        let (number, (tags, party)) = (next.opened, purpose.clone());
-        events.push(Event::LeaseOpened { lease: number, tags, party, bound: BOUND, seconds: SECONDS });
-        let expires = now + Duration::from_secs(SECONDS.into());
-        next.open.insert(purpose.clone(), Lease { number, used: Usage::default(), expires });
-        next.opened += 1;
-        (next, events)
+    pub fn next_number(&self) -> u64 {
+        self.opened
     }
 
-    pub fn closings(&self) -> Vec<Event> {
-        self.open.values().map(Lease::closing).collect()
+    /// `asked` is when the verifier was asked, so that a host that delays the answer cannot lengthen the lease.
+    pub fn add(&mut self, purpose: Arc<Purpose>, bound: Usage, asked: Instant) {
+        let expires = asked + Duration::from_secs(SECONDS.into());
+        self.open.insert(purpose, Lease { number: self.opened, bound, used: Usage::default(), expires });
+        self.opened += 1;
     }
-}
 
-impl Lease {
-    fn closing(&self) -> Event {
-        Event::LeaseClosed { lease: self.number, used: self.used }
+    /// Closes the lease for `purpose`, and all that have run out.
+    pub fn close_spent(&mut self, purpose: &Purpose, now: Instant) -> Vec<Event> {
+        self.close(|open, lease| open == purpose || now >= lease.expires)
+    }
+
+    pub fn close_all(&mut self) -> Vec<Event> {
+        self.close(|_, _| true)
+    }
+
+    fn close(&mut self, which: impl Fn(&Purpose, &Lease) -> bool) -> Vec<Event> {
+        let closed = self.open.extract_if(.., |purpose, lease| which(purpose, lease));
+        closed.map(|(_, lease)| Event::LeaseClosed { lease: lease.number, used: lease.used }).collect()
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
+
+    pub const REQUEST: Usage = Usage { requests: 1, bytes: 0 };
+
+    pub fn to(party: &str) -> Arc<Purpose> {
+        let (party, label) = (party.parse().unwrap(), Arc::default());
+        Arc::new(Purpose { party, onward: Vec::new(), label, grants: Vec::new(), approval: None, alone: None })
+    }
 
     #[test]
     fn a_lease_ends_with_its_requests_its_bytes_or_its_time() {
-        let (purpose, start) = ((Vec::new(), PartyName::caller()), Instant::now());
-        let (request, byte) = (Usage { requests: 1, bytes: 0 }, Usage { requests: 0, bytes: 1 });
-        assert!(!Leases::default().charge(&purpose, byte, start));
-
-        let (mut leases, _) = Leases::default().renewed(&purpose, start);
-        assert!(!leases.charge(&(Vec::new(), "other".parse().unwrap()), byte, start));
-        assert!(!leases.charge(&purpose, byte, start + Duration::from_secs(SECONDS.into())));
-        assert!(leases.charge(&purpose, BOUND, start));
-        assert!(!leases.charge(&purpose, request, start));
+        let (mut leases, purpose, start, byte) =
+            (Leases::default(), to("a"), Instant::now(), Usage { requests: 0, bytes: 1 });
         assert!(!leases.charge(&purpose, byte, start));
 
-        let (mut leases, events) = leases.renewed(&purpose, start);
-        assert!(matches!(
-            events[..],
-            [Event::LeaseClosed { lease: 0, used: BOUND }, Event::LeaseOpened { lease: 1, .. }]
-        ));
-        assert!(leases.charge(&purpose, request, start));
-        assert_eq!(leases.closings(), [Event::LeaseClosed { lease: 1, used: request }]);
+        leases.add(purpose.clone(), purpose.bound(REQUEST), start);
+        assert!(!leases.charge(&to("other"), byte, start));
+        assert!(!leases.charge(&purpose, byte, start + Duration::from_secs(SECONDS.into())));
+        assert!(leases.charge(&purpose, BOUND, start));
+        assert!(!leases.charge(&purpose, REQUEST, start));
+        assert!(!leases.charge(&purpose, byte, start));
+        assert_eq!(leases.close_spent(&purpose, start), [Event::LeaseClosed { lease: 0, used: BOUND }]);
+        assert_eq!((leases.close_all(), leases.next_number()), (Vec::new(), 1));
     }
 }

@@ -1,41 +1,79 @@
-//! A compartment's label, and the one decision that everything leaving it passes: check, log, then permit.
+//! A compartment's label, and how it rises. [`disclose`] is the one decision that everything leaving it passes.
 
+mod ask;
+mod disclose;
 mod journal;
 mod leases;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 
-use cloister_policies::{Label, Origin, PartyName, Policy, Tag, Ungranted};
+use cloister_identity::{Did, Digest};
+use cloister_policies::{Ceiling, Excess, Label, Origin, Parameters, PartyName, Policy, Recipient, Tag};
 use cloister_protocol::Failure;
-use cloister_protocol::record::{Event, LoggedParty, PseudonymKey, Reason, Usage};
+use cloister_protocol::record::{Event, LoggedParty, LoggedTag, PseudonymKey, Reason, Source};
+use cloister_protocol::verifier::{Declined, Detail};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 
+pub use self::ask::Shown;
+pub use self::disclose::{Call, Permit};
 pub use self::journal::Journal;
+use crate::clock::Clock;
+use crate::tasks::lock;
 
 /// Every refusal is logged, so without a limit an agent could fill the owner's disk.
 const MAX_REFUSALS: u32 = 1000;
 
+/// What all of a run's compartments are held to.
+pub struct Terms {
+    pub policy: Policy,
+    pub parameters: Parameters,
+    /// The policy's own, which no compartment, and no handle, is above.
+    pub ceiling: Ceiling,
+    pub sandbox: Did,
+    pub journal: Arc<Journal>,
+    pub clock: Arc<Clock>,
+    pub pseudonyms: PseudonymKey,
+    pub counts: Counts,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    asks: AtomicU32,
+    children: AtomicU32,
+}
+
 pub struct Flow {
-    policy: Policy,
-    journal: Journal,
-    pseudonyms: PseudonymKey,
+    pub terms: Arc<Terms>,
+    compartment: u32,
+    ceiling: Ceiling,
     state: Mutex<State>,
     too_many_refusals: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    label: Label,
-    /// Every task that can touch a connection to each party.
-    exchanges: HashMap<PartyName, JoinSet<()>>,
+    label: Arc<Label>,
+    exchanges: HashMap<PartyName, Exchanges>,
     refusals: u32,
     ended: bool,
 }
 
-/// Only [`Flow::disclose`] makes one: the label was granted to this party, and a logged lease covers the cost.
-pub struct Permit(PartyName);
+/// Every task that can touch a connection to one party.
+#[derive(Default)]
+struct Exchanges {
+    tasks: JoinSet<()>,
+    cuts: u64,
+}
+
+/// Lets tasks be started for an exchange with a party, until a rise of the label cuts that party off.
+#[derive(Clone)]
+pub struct Link {
+    party: PartyName,
+    cuts: u64,
+}
 
 #[derive(Debug)]
 pub enum Denied {
@@ -53,78 +91,142 @@ pub struct Refusal {
 
 #[derive(Debug)]
 pub enum Destination {
-    Party(PartyName),
+    Recipient(Recipient),
     Undeclared(Origin),
+    Compartment,
 }
 
-pub struct AbortOnDrop(pub AbortHandle);
-
 impl Flow {
-    pub fn new(policy: Policy, journal: Journal, pseudonyms: PseudonymKey) -> Arc<Self> {
-        Arc::new(Self { policy, journal, pseudonyms, state: Mutex::default(), too_many_refusals: Notify::new() })
+    /// The agent's.
+    pub fn first(terms: Arc<Terms>) -> Arc<Self> {
+        Self::new(&terms, 0, Arc::default(), terms.ceiling.clone())
+    }
+
+    /// A child's. It starts with this one's label, and the label that comes with it is that of its result.
+    pub fn child(&self, declared: &Label) -> Result<(Arc<Self>, Label), Denied> {
+        let own = self.label();
+        self.admit(declared)?;
+        let mut result = Label::clone(&own);
+        result.join(declared);
+        // A label that has been widened can be above its ceiling, and that must not lift the child's.
+        let tags = own.tags().filter(|tag| self.is_under_ceiling(tag)).chain(declared.tags()).cloned().collect();
+        let ceiling = Ceiling::Some { tags, untrusted: !result.is_trusted() };
+        let child = self.terms.counts.children.fetch_add(1, Ordering::Relaxed) + 1;
+        self.note(Event::Spawned { child, ceiling: self.logged_tags(&result) });
+        Ok((Self::new(&self.terms, child, own, ceiling), result))
+    }
+
+    /// Stands in for this compartment in one call that carries sealed values, and takes that call's label in its place.
+    pub fn courier(&self, sealed: &Label) -> Arc<Self> {
+        let mut label = Label::clone(&self.label());
+        label.join(sealed);
+        Self::new(&self.terms, self.compartment, label.into(), self.terms.ceiling.clone())
     }
 
     pub fn policy(&self) -> &Policy {
-        &self.policy
+        &self.terms.policy
     }
 
-    /// Call this before the compartment gets the first byte that carries `tag`.
-    pub async fn raise(&self, tag: &Tag) -> Result<(), Failure> {
-        if self.state().label.tags().any(|held| held == tag) {
+    pub fn label(&self) -> Arc<Label> {
+        lock(&self.state).label.clone()
+    }
+
+    /// Whether the compartment could be given data with this label.
+    pub fn admit(&self, label: &Label) -> Result<(), Denied> {
+        self.admit_under(&self.ceiling, label)
+    }
+
+    /// Whether the run could hold a handle with this label.
+    pub fn admit_sealed(&self, label: &Label) -> Result<(), Denied> {
+        self.admit_under(&self.terms.ceiling, label)
+    }
+
+    /// Call this before the compartment gets the first byte that depends on data with this label.
+    pub fn raise(&self, added: &Label, from: Source) -> Result<(), Denied> {
+        // A label that has been widened can include what its ceiling does not admit.
+        self.admit(added)?;
+        let before = self.label();
+        if before.includes(added) {
             return Ok(());
         }
-        self.journal.note(Event::Read { tag: self.pseudonyms.logged_tag(&self.policy, tag) }).await?;
-        let State { label, exchanges, .. } = &mut *self.state();
-        label.raise(tag.clone());
-        // Even whether an open request is finished or abandoned would tell its party something.
-        exchanges.retain(|party, _| self.policy.check(label, party).is_ok());
+        let new = Label::from_iter(added.tags().filter(|tag| !before.holds(tag)).cloned());
+        for tag in self.logged_tags(&new) {
+            self.note(Event::Read { tag, from: from.clone() });
+        }
+        if before.is_trusted() && !added.is_trusted() {
+            self.note(Event::Distrusted { from: from.clone() });
+        }
+        let State { label, exchanges, .. } = &mut *lock(&self.state);
+        Arc::make_mut(label).join(added);
+        // Even whether an open request is finished or abandoned would tell its party something. The party that the
+        // data came from has it already.
+        for (party, exchanges) in exchanges {
+            let is_source = matches!(&from, Source::Reply(source) | Source::Memory(source) if source == party);
+            if !is_source && !self.terms.goes_freely(&new, party) {
+                *exchanges = Exchanges { tasks: JoinSet::new(), cuts: exchanges.cuts + 1 };
+            }
+        }
         Ok(())
     }
 
-    /// Call this with the bytes in hand, so that the label covers all that they could depend on.
-    pub async fn disclose(&self, party: &PartyName, cost: Usage) -> Result<Permit, Denied> {
-        let label = self.state().label.clone();
-        if let Err(Ungranted(tag)) = self.policy.check(&label, party) {
-            let to = Destination::Party(party.clone());
-            return Err(self.refuse(Refusal { reason: Reason::NoGrant, tag: Some(tag), to }).await);
-        }
-        let tags = label.tags().map(|tag| self.pseudonyms.logged_tag(&self.policy, tag)).collect();
-        self.journal.charge(tags, party.clone(), cost).await.map_err(Denied::Unlogged)?;
-        Ok(Permit(party.clone()))
+    /// Call this with part of a reply in hand: the party was told nothing that it could hold before the ledger knew.
+    pub async fn recall(&self, party: &PartyName) -> Result<(), Denied> {
+        let told = self.terms.journal.recall(party.clone()).await.map_err(Denied::Unlogged)?;
+        self.raise(&told, Source::Memory(party.clone()))
     }
 
-    pub async fn refuse(&self, refusal: Refusal) -> Denied {
-        let count = {
-            let mut state = self.state();
-            state.refusals = state.refusals.saturating_add(1);
-            state.refusals
-        };
-        if count >= MAX_REFUSALS {
+    /// Spends `millibits` of the budget of each tag of `result` that the compartment has not read.
+    pub async fn declassify(&self, result: &Label, millibits: u32) -> Result<(), Denied> {
+        let own = self.label();
+        let tags: Vec<_> = result.tags().filter(|tag| !own.holds(tag)).cloned().collect();
+        let over = |tag: Option<&Tag>| self.refuse(Reason::OverBudget, tag.cloned(), Destination::Compartment);
+        if let Some(tag) = tags.iter().find(|tag| !self.policy().budgets().keys().any(|budgeted| budgeted.covers(tag)))
+        {
+            return Err(over(Some(tag)));
+        }
+        let event = Event::Declassified { tags: self.logged_tags(&tags.iter().cloned().collect()), millibits };
+        match self.terms.journal.log(self.compartment, event, Detail::Declassified(tags.clone())).await {
+            Ok(()) => {}
+            Err(Declined::OverBudget(index)) => return Err(over(tags.get(index))),
+            Err(other) => return Err(Denied::Unlogged(journal::failure(other))),
+        }
+        // A budget buys secrecy back, but not trust.
+        let mut origins = Label::default();
+        result.untrusted().for_each(|origin| origins.distrust(origin.clone()));
+        self.raise(&origins, Source::Declassifier)
+    }
+
+    pub fn refuse(&self, reason: Reason, tag: Option<Tag>, to: Destination) -> Denied {
+        self.refuse_by(Refusal { reason, tag, to }, None)
+    }
+
+    pub fn count_refusal(&self) {
+        let refusals = &mut lock(&self.state).refusals;
+        *refusals = refusals.saturating_add(1);
+        if *refusals >= MAX_REFUSALS {
             self.too_many_refusals.notify_one();
         }
-        let party = match &refusal.to {
-            Destination::Party(party) => LoggedParty::Declared(party.clone()),
-            Destination::Undeclared(origin) => LoggedParty::Undeclared(self.pseudonyms.origin(origin)),
-        };
-        let tag = refusal.tag.as_ref().map(|tag| self.pseudonyms.logged_tag(&self.policy, tag));
-        // It is refused whether or not this works, and a ledger that failed fails the run's seal.
-        let _ = self.journal.note(Event::Refused { reason: refusal.reason, tag, party }).await;
-        Denied::Refused(refusal)
+    }
+
+    pub fn note(&self, event: Event) {
+        self.terms.journal.note(self.compartment, event);
+    }
+
+    pub fn logged_tags(&self, label: &Label) -> Vec<LoggedTag> {
+        self.terms.pseudonyms.logged_tags(self.policy(), label)
     }
 
     /// Runs part of an exchange with a party for as long as the label allows that party. Otherwise it is dropped.
-    pub fn exchange(&self, permit: &Permit, task: impl Future<Output = ()> + Send + 'static) -> Option<AbortHandle> {
-        let mut state = self.state();
-        if state.ended || self.policy.check(&state.label, permit.party()).is_err() {
-            return None;
-        }
-        let tasks = state.exchanges.entry(permit.party().clone()).or_default();
+    pub fn exchange(&self, link: &Link, task: impl Future<Output = ()> + Send + 'static) -> Option<AbortHandle> {
+        let mut state = lock(&self.state);
+        let Exchanges { tasks, .. } =
+            state.exchanges.get_mut(&link.party).filter(|exchanges| exchanges.cuts == link.cuts)?;
         while tasks.try_join_next().is_some() {}
         Some(tasks.spawn(task))
     }
 
     pub fn end_exchanges(&self) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.ended = true;
         state.exchanges.clear();
     }
@@ -133,25 +235,52 @@ impl Flow {
         self.too_many_refusals.notified().await;
     }
 
-    /// Closes every lease and ends the log.
-    pub async fn seal(&self) -> Result<(), Failure> {
-        self.end_exchanges();
-        self.journal.seal().await
+    fn new(terms: &Arc<Terms>, compartment: u32, label: Arc<Label>, ceiling: Ceiling) -> Arc<Self> {
+        let state = Mutex::new(State { label, ..State::default() });
+        Arc::new(Self { terms: terms.clone(), compartment, ceiling, state, too_many_refusals: Notify::new() })
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn link(&self, party: &PartyName) -> Link {
+        let mut state = lock(&self.state);
+        let cuts = if state.ended { 0 } else { state.exchanges.entry(party.clone()).or_default().cuts };
+        Link { party: party.clone(), cuts }
+    }
+
+    fn is_under_ceiling(&self, tag: &Tag) -> bool {
+        self.ceiling.admit(&Label::from_iter([tag.clone()])).is_ok()
+    }
+
+    fn admit_under(&self, ceiling: &Ceiling, label: &Label) -> Result<(), Denied> {
+        ceiling.admit(label).map_err(|excess| {
+            // The tag may be of another compartment's making, so no more of it is told than the policy spells out.
+            let tag = if let Excess::Tag(tag) = excess { self.policy().declared(&tag) } else { None };
+            self.refuse(Reason::OverCeiling, tag, Destination::Compartment)
+        })
+    }
+
+    fn refuse_by(&self, refusal: Refusal, grant: Option<Digest>) -> Denied {
+        self.count_refusal();
+        let pseudonyms = &self.terms.pseudonyms;
+        let party = match &refusal.to {
+            Destination::Recipient(Recipient::Party(party)) => LoggedParty::Declared(party.clone()),
+            Destination::Recipient(other) => LoggedParty::Onward(pseudonyms.recipient(other)),
+            Destination::Undeclared(origin) => LoggedParty::Undeclared(pseudonyms.origin(origin)),
+            Destination::Compartment => LoggedParty::Compartment,
+        };
+        let tag = refusal.tag.as_ref().map(|tag| pseudonyms.logged_tag(self.policy(), tag));
+        self.note(Event::Refused { reason: refusal.reason, tag, party, grant });
+        Denied::Refused(refusal)
     }
 }
 
-impl Permit {
+impl Link {
     pub fn party(&self) -> &PartyName {
-        &self.0
+        &self.party
     }
 }
 
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
+impl From<&PartyName> for Destination {
+    fn from(party: &PartyName) -> Self {
+        Self::Recipient(Recipient::Party(party.clone()))
     }
 }

@@ -1,50 +1,93 @@
 //! What the gateway itself says to the agent.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use bytes::Bytes;
+use cloister_policies::Tag;
 use http::{HeaderValue, Response, StatusCode, header};
-use http_body_util::{BodyExt, Either, Full};
-use hyper::body::Incoming;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::ext::ReasonPhrase;
 use serde_json::{Value, json};
 
 use crate::flow::{Denied, Destination, Refusal};
+use crate::handles::{Content, TooMany};
 
-pub type Answer = Response<Either<Full<Bytes>, Incoming>>;
+pub type AnswerBody = UnsyncBoxBody<Bytes, std::io::Error>;
+pub type Answer = Response<AnswerBody>;
 
-pub fn denied(denied: &Denied) -> Answer {
-    let terms = match denied {
-        Denied::Refused(Refusal { reason, tag, to }) => {
-            let party = match to {
-                Destination::Party(party) => party.to_string(),
-                Destination::Undeclared(origin) => origin.to_string(),
-            };
-            json!({ "tag": tag, "party": party, "reason": reason.to_string() })
+/// Why a request got no answer from where it was going.
+#[derive(Debug)]
+pub enum Stopped {
+    Denied(Denied),
+    Failed(StatusCode, String),
+}
+
+impl Stopped {
+    pub fn bad_request(why: impl Display) -> Self {
+        Self::Failed(StatusCode::BAD_REQUEST, why.to_string())
+    }
+
+    pub fn bad_gateway(why: impl Display) -> Self {
+        Self::Failed(StatusCode::BAD_GATEWAY, why.to_string())
+    }
+
+    pub fn into_answer(self) -> Answer {
+        let (tag, party, reason) = match self {
+            Self::Failed(status, why) => {
+                return with_json(status, json!({ "error": format!("cloister gateway: {why}") }));
+            }
+            Self::Denied(Denied::Unlogged(failure)) => (None, None, failure.to_string()),
+            Self::Denied(Denied::Refused(Refusal { reason, tag, to })) => {
+                let party = match to {
+                    Destination::Recipient(recipient) => recipient.to_string(),
+                    Destination::Undeclared(origin) => origin.to_string(),
+                    Destination::Compartment => "agent".to_owned(),
+                };
+                (tag.as_ref().map(Tag::category), Some(party), reason.to_string())
+            }
+        };
+        let what = tag.as_ref().map_or_else(|| "a request".to_owned(), Tag::to_string);
+        let phrase = format!("Denied ({what} to {}: {reason})", party.as_deref().unwrap_or("anyone"));
+        let mut answer =
+            with_json(StatusCode::FORBIDDEN, json!({ "denied": { "tag": tag, "party": party, "reason": reason } }));
+        // Many clients show the status line and not the body.
+        if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
+            answer.extensions_mut().insert(phrase);
         }
-        Denied::Unlogged(failure) => json!({ "tag": null, "party": null, "reason": failure.to_string() }),
-    };
-    with_json(StatusCode::FORBIDDEN, json!({ "denied": terms }))
+        answer
+    }
 }
 
-pub fn error(status: StatusCode, message: impl Display) -> Answer {
-    with_json(status, json!({ "error": format!("cloister gateway: {message}") }))
+impl From<Denied> for Stopped {
+    fn from(denied: Denied) -> Self {
+        Self::Denied(denied)
+    }
 }
 
-pub fn bytes(status: StatusCode, content_type: &'static str, body: Bytes) -> Answer {
-    let mut answer = Response::new(Either::Left(Full::new(body)));
+impl From<TooMany> for Stopped {
+    fn from(error: TooMany) -> Self {
+        Self::Failed(StatusCode::TOO_MANY_REQUESTS, error.to_string())
+    }
+}
+
+pub fn whole(body: impl Into<Bytes>) -> AnswerBody {
+    Full::new(body.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+pub fn with_json(status: StatusCode, body: Value) -> Answer {
+    with_content(Content { status, ..Content::json(format!("{body}\n")) })
+}
+
+pub fn with_content(Content { status, media_type, body, .. }: Content) -> Answer {
+    let mut answer = Response::new(whole(body));
     *answer.status_mut() = status;
-    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    answer.headers_mut().insert(header::CONTENT_TYPE, media_type);
     answer
 }
 
-/// Most clients read no answer until they have written all of their request, and would report only a broken pipe.
-pub async fn discard(mut body: Incoming) {
-    let drain =
-        async { while let Ok(Some(Ok(_))) = tokio::time::timeout(Duration::from_secs(2), body.frame()).await {} };
-    let _ = tokio::time::timeout(Duration::from_secs(30), drain).await;
-}
-
-fn with_json(status: StatusCode, body: Value) -> Answer {
-    bytes(status, "application/json", format!("{body}\n").into())
+/// git shows a refusal's body only if it is plain text.
+pub fn for_git(mut answer: Answer) -> Answer {
+    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    answer
 }

@@ -17,8 +17,11 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
-/// Some servers let these replace the host or path that was judged.
-const REROUTING: [&str; 7] = [
+/// Some servers let these replace the method, host or path that was judged.
+const REROUTING: [&str; 10] = [
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
     "forwarded",
     "x-forwarded-host",
     "x-forwarded-prefix",
@@ -31,9 +34,10 @@ const REROUTING: [&str; 7] = [
 pub fn rebuild_request(head: &mut Parts, origin: &Origin) {
     let chunked = head.headers.contains_key(header::TRANSFER_ENCODING);
     strip_hop_by_hop(&mut head.headers);
-    for name in REROUTING.into_iter().chain(["expect", "host"]) {
-        head.headers.remove(name);
-    }
+    // To some servers, an underscore in a header's name is a hyphen.
+    retain(&mut head.headers, |name| {
+        !REROUTING.iter().chain(&["expect", "host"]).any(|own| name.replace('_', "-") == *own)
+    });
     if chunked {
         head.headers.remove(header::CONTENT_LENGTH);
         head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
@@ -42,6 +46,28 @@ pub fn rebuild_request(head: &mut Parts, origin: &Origin) {
     head.uri = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/")).into();
     head.version = Version::HTTP_11;
     head.extensions.clear();
+}
+
+/// For a body that has been read whole, and perhaps changed.
+pub fn set_length(head: &mut Parts, length: usize) {
+    let had_body =
+        head.headers.remove(header::TRANSFER_ENCODING).or(head.headers.remove(header::CONTENT_LENGTH)).is_some();
+    if had_body || length > 0 {
+        head.headers.insert(header::CONTENT_LENGTH, length.into());
+    }
+}
+
+/// A body that was judged as JSON must not be read as anything else.
+pub fn insist_on_json(head: &mut Parts) {
+    head.headers.remove(header::CONTENT_ENCODING);
+    head.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+}
+
+pub fn retain(headers: &mut HeaderMap, keep: impl Fn(&str) -> bool) {
+    let dropped: Vec<_> = headers.keys().filter(|name| !keep(name.as_str())).cloned().collect();
+    for name in dropped {
+        headers.remove(name);
+    }
 }
 
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) {

@@ -1,62 +1,74 @@
-//! The compartment's one way out. It looks like an HTTP proxy, but it never tunnels: every request is parsed, judged
-//! and written afresh.
+//! A compartment's one way out. It looks like an HTTP proxy, but it never tunnels: every request is parsed, judged and
+//! written afresh.
 
-mod answers;
+pub mod answers;
 mod authority;
+pub mod body;
 mod door;
 mod headers;
-mod secrets;
+mod model;
+mod names;
+mod pipeline;
+mod reply;
+pub mod sealing;
+mod slots;
 mod upstream;
+mod websocket;
 
-use std::collections::{BTreeMap, HashMap};
-use std::io;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
-use bytes::Bytes;
-use cloister_policies::{Origin, PartyName, Tag};
-use cloister_protocol::record::{Reason, Usage};
-use http::request::Parts;
-use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
+use tokio::sync::Semaphore;
 
-use self::answers::Answer;
-use self::authority::Authority;
-pub use self::secrets::Secrets;
+pub use self::authority::Authority;
+pub use self::names::Names;
 use self::upstream::Upstreams;
-use crate::clock::Clock;
+use crate::api::Vault;
+use crate::broker::Broker;
+use crate::children::{Brood, Nursery};
 use crate::compartment::{DOOR, TRUSTED_CERTIFICATES};
-use crate::flow::{Denied, Destination, Flow, Permit, Refusal};
-use crate::host::Host;
+use crate::dial::Dialer;
+use crate::flow::Flow;
+use crate::handles::Handles;
+use crate::tasks::Background;
 
-/// The host name under which the supervisor itself answers.
-const SUPERVISOR: &str = "cloister";
+/// What all of a run's gateways use.
+pub struct Services {
+    pub authority: Authority,
+    pub names: Names,
+    pub broker: Arc<Broker>,
+    pub dialer: Arc<Dialer>,
+    pub handles: Handles,
+    pub vault: Vault,
+    /// `None` unless the policy allows children.
+    pub nursery: Option<Nursery>,
+    pub background: Background,
+}
 
-/// Data that the agent gets, with its tag, only by asking for it.
-pub type Vault = HashMap<String, (Tag, Bytes)>;
-
+/// One compartment's. Its connections and quotas are its own, so that no other can sense its use of them.
 pub struct Gateway {
-    flow: Arc<Flow>,
-    authority: Authority,
-    secrets: Secrets,
+    pub services: Arc<Services>,
+    pub flow: Arc<Flow>,
+    pub brood: Brood,
     upstreams: Arc<Upstreams>,
-    vault: Vault,
+    /// Kibibytes, for bodies that must be read whole.
+    buffers: Semaphore,
+    /// The bytes of all its calls that went on in the background.
+    deferred: AtomicUsize,
 }
 
 impl Gateway {
-    pub fn new(
-        flow: Arc<Flow>,
-        host: Host,
-        clock: Arc<Clock>,
-        secrets: Secrets,
-        vault: Vault,
-    ) -> io::Result<Arc<Self>> {
-        let upstreams = Upstreams::new(flow.clone(), host, clock);
-        Ok(Arc::new(Self { flow, authority: Authority::generate()?, secrets, upstreams, vault }))
-    }
-
-    /// The certificate that the compartment must trust.
-    pub fn authority_pem(&self) -> &str {
-        self.authority.pem()
+    pub fn new(services: Arc<Services>, flow: Arc<Flow>, brood: Brood) -> Arc<Self> {
+        let upstreams = Upstreams::new(flow.clone(), services.dialer.clone());
+        Arc::new(Self {
+            services,
+            flow,
+            brood,
+            upstreams,
+            buffers: Semaphore::new(body::BUFFERS_KIB),
+            deferred: 0.into(),
+        })
     }
 
     /// The environment that leads stock clients here.
@@ -73,59 +85,5 @@ impl Gateway {
         ];
         let proxies = proxies.map(|name| (name.to_owned(), format!("http://{DOOR}")));
         proxies.into_iter().chain(roots.map(|name| (name.to_owned(), TRUSTED_CERTIFICATES.to_owned()))).collect()
-    }
-
-    async fn handle(&self, origin: Origin, request: Request<Incoming>) -> Answer {
-        let (mut head, body) = request.into_parts();
-        if origin.host() == SUPERVISOR {
-            return self.read_vault(&head).await;
-        }
-        let awaits_continue = head.headers.contains_key(http::header::EXPECT);
-        match self.admit(&origin, &mut head).await {
-            Ok(permit) => self.upstreams.send(permit, head, body).await,
-            Err(denied) => {
-                if !awaits_continue {
-                    answers::discard(body).await;
-                }
-                answers::denied(&denied)
-            }
-        }
-    }
-
-    /// The pipeline: whose address, may they have the label, log it, and only then fill in secrets.
-    async fn admit(&self, origin: &Origin, head: &mut Parts) -> Result<Permit, Denied> {
-        let refuse = |reason, to| self.flow.refuse(Refusal { reason, tag: None, to });
-        let to_party = |name: &PartyName| Destination::Party(name.clone());
-        let Some((name, party)) = self.flow.policy().route(origin, head.uri.path()) else {
-            return Err(refuse(Reason::Undeclared, Destination::Undeclared(origin.clone())).await);
-        };
-        // A tunnel cannot be judged, and an echo would hand the agent a secret.
-        if ["CONNECT", "TRACE", "TRACK"].iter().any(|method| head.method.as_str().eq_ignore_ascii_case(method)) {
-            return Err(refuse(Reason::UnsupportedMethod, to_party(name)).await);
-        }
-        headers::rebuild_request(head, origin);
-        if self.secrets.any_misplaced(&head.headers, party) {
-            return Err(refuse(Reason::MisplacedSecret, to_party(name)).await);
-        }
-        let permit = self.flow.disclose(name, Usage { requests: 1, bytes: headers::size(head) }).await?;
-        self.secrets.fill_in(&mut head.headers, party);
-        Ok(permit)
-    }
-
-    async fn read_vault(&self, head: &Parts) -> Answer {
-        let name = head.uri.path().strip_prefix("/vault/").map(percent_encoding::percent_decode_str);
-        let Some((tag, value)) = name.and_then(|name| self.vault.get(&*name.decode_utf8_lossy())) else {
-            return answers::error(
-                StatusCode::NOT_FOUND,
-                "no such item; ask for /vault/ and a --vault file's base name",
-            );
-        };
-        if head.method != Method::GET {
-            return answers::error(StatusCode::METHOD_NOT_ALLOWED, "the vault answers GET only");
-        }
-        match self.flow.raise(tag).await {
-            Ok(()) => answers::bytes(StatusCode::OK, "application/octet-stream", value.clone()),
-            Err(failure) => answers::denied(&Denied::Unlogged(failure)),
-        }
     }
 }

@@ -1,204 +1,203 @@
-//! Sends a permitted request to its party, over TLS that starts here, and keeps the connection for the next.
+//! Sends a permitted request to its party, and keeps the connection for the next.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::io;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use cloister_policies::{Party, PartyName};
-use cloister_protocol::record::Usage;
+use cloister_policies::{Origin, PartyName};
 use http::request::Parts;
-use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt, Either};
-use hyper::body::{Body, Frame, Incoming};
-use hyper::client::conn::http1::{self, SendRequest};
+use http::{Request, Response, header};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
-use tokio_rustls::TlsConnector;
 
-use super::answers::{self, Answer};
-use super::headers;
-use crate::clock::Clock;
-use crate::compartment::TRUSTED_CERTIFICATES;
-use crate::flow::{AbortOnDrop, Flow, Permit};
-use crate::host::Host;
+use super::answers::Stopped;
+use super::body::{Piped, Sent};
+use crate::dial::{Connection, Dialer};
+use crate::flow::{Denied, Flow, Link, Permit};
 use crate::step::Step;
+use crate::tasks::{AbortOnDrop, lock};
 
 const MAX_IDLE: usize = 32;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Upstreams {
     flow: Arc<Flow>,
-    host: Host,
-    clock: Arc<Clock>,
-    state: Mutex<State>,
+    dialer: Arc<Dialer>,
+    idle: Mutex<Vec<(PartyName, Sender)>>,
 }
 
-#[derive(Default)]
-struct State {
-    connectors: HashMap<PartyName, TlsConnector>,
-    idle: Vec<(PartyName, SendRequest<Judged>)>,
+enum Sender {
+    One(http1::SendRequest<Piped>),
+    Two(http2::SendRequest<Piped>, Origin),
 }
 
-/// A request body of which each piece has passed [`Flow::disclose`]. `None` is no body at all.
-struct Judged(Option<mpsc::Receiver<Option<Bytes>>>);
+/// HTTP/2 starts tasks of its own, and they too must end when the label forbids their party.
+#[derive(Clone)]
+struct Exchange(Arc<Flow>, Link);
 
 impl Upstreams {
-    pub fn new(flow: Arc<Flow>, host: Host, clock: Arc<Clock>) -> Arc<Self> {
-        Arc::new(Self { flow, host, clock, state: Mutex::default() })
+    pub fn new(flow: Arc<Flow>, dialer: Arc<Dialer>) -> Arc<Self> {
+        Arc::new(Self { flow, dialer, idle: Mutex::default() })
     }
 
-    pub async fn send(self: &Arc<Self>, permit: Permit, head: Parts, body: Incoming) -> Answer {
-        let permit = Arc::new(permit);
-        let (pieces, judged) = mpsc::channel(1);
-        let request = Request::from_parts(head, Judged((!body.is_end_stream()).then_some(judged)));
-        if !body.is_end_stream() {
-            self.flow.exchange(&permit, judge(self.flow.clone(), permit.clone(), body, pieces));
-        }
-        let (reply, replied) = oneshot::channel();
-        let (this, own_permit) = (self.clone(), permit.clone());
-        let task =
-            self.flow.exchange(&permit, async move { drop(reply.send(this.round_trip(&own_permit, request).await)) });
-        let _abandon_with_the_agent = task.map(AbortOnDrop);
-
-        let failure = match replied.await {
-            Ok(Ok(mut response)) => {
-                headers::strip_hop_by_hop(response.headers_mut());
-                return response.map(Either::Right);
+    pub async fn send(
+        self: &Arc<Self>,
+        permit: Permit,
+        head: Parts,
+        sent: Sent,
+    ) -> Result<Response<Incoming>, Stopped> {
+        let (link, (refuse, mut refused)) = (permit.link.clone(), oneshot::channel());
+        let call = permit.call().clone();
+        let body = match sent {
+            Sent::Whole(bytes) => bytes.into(),
+            Sent::Unread(body) => {
+                let (pieces, piped) = Piped::new();
+                let judged = judge(self.flow.clone(), permit, body, pieces, refuse);
+                self.flow.exchange(&link, judged);
+                piped
             }
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "the request was cut off".to_owned(),
         };
-        // If it was cut off because the label rose or the ledger went, that is the answer.
-        match self.flow.disclose(permit.party(), Usage::default()).await {
-            Ok(_) => answers::error(StatusCode::BAD_GATEWAY, format_args!("{}: {failure}", permit.party())),
-            Err(denied) => answers::denied(&denied),
+        match self.exchange(&link, Request::from_parts(head, body)).await {
+            Ok(response) => Ok(response),
+            Err(failure) => {
+                // If it was cut off because the label rose or the ledger went, that is the answer.
+                refused.try_recv().map_or_else(|_| self.flow.check(&call).map(drop), Err)?;
+                Err(failure)
+            }
         }
     }
 
-    async fn round_trip(
-        self: Arc<Self>,
-        permit: &Permit,
-        mut request: Request<Judged>,
-    ) -> io::Result<Response<Incoming>> {
+    /// The request must have been permitted.
+    pub async fn exchange(
+        self: &Arc<Self>,
+        link: &Link,
+        request: Request<Piped>,
+    ) -> Result<Response<Incoming>, Stopped> {
+        let ((reply, replied), this, own_link) = (oneshot::channel(), self.clone(), link.clone());
+        let task = self.flow.exchange(link, async move { drop(reply.send(this.round_trip(&own_link, request).await)) });
+        let _abandon_with_the_agent = task.map(AbortOnDrop);
+        let response = replied.await.unwrap_or_else(|_| Err(io::Error::other("the request was cut off")));
+        response.map_err(|error| Stopped::bad_gateway(format_args!("{}: {error}", link.party())))
+    }
+
+    async fn round_trip(self: Arc<Self>, link: &Link, mut request: Request<Piped>) -> io::Result<Response<Incoming>> {
+        let upgrades = request.headers().contains_key(header::UPGRADE);
         loop {
-            let kept = self.take_idle(permit.party());
+            let kept = if upgrades { None } else { self.take_idle(link.party()) };
             let was_kept = kept.is_some();
             let mut sender = match kept {
                 Some(sender) => sender,
-                None => tokio::time::timeout(CONNECT_PATIENCE, self.connect(permit)).await.step("connect")??,
+                None => {
+                    tokio::time::timeout(CONNECT_PATIENCE, self.connect(link, !upgrades)).await.step("connect")??
+                }
             };
-            match sender.try_send_request(request).await {
+            match sender.send(request).await {
                 Ok(response) => {
-                    self.flow.exchange(permit, self.clone().keep(permit.party().clone(), sender));
+                    self.flow.exchange(link, self.clone().keep(link.party().clone(), sender));
                     return Ok(response);
                 }
                 Err(mut failed) => match failed.take_message() {
                     // The party had closed it, and nothing was sent.
-                    Some(unsent) if was_kept => request = unsent,
+                    Some(unsent) if was_kept && matches!(sender, Sender::One(_)) => request = unsent,
                     _ => {
                         let error = failed.into_error();
-                        return Err(error.source().unwrap_or(&error).to_string()).step("finish the request");
+                        // Only our own words: HTTP/2 lets a party put text in an error.
+                        let own_cause = error.source().filter(|cause| cause.is::<io::Error>());
+                        return Err(own_cause.unwrap_or(&error).to_string()).step("finish the request");
                     }
                 },
             }
         }
     }
 
-    async fn connect(&self, permit: &Permit) -> io::Result<SendRequest<Judged>> {
-        let party = self.flow.policy().parties().get(permit.party()).ok_or(io::ErrorKind::NotFound)?;
+    async fn connect(&self, link: &Link, offer_http2: bool) -> io::Result<Sender> {
+        let party = self.flow.policy().parties().get(link.party()).ok_or(io::ErrorKind::NotFound)?;
         let origin = party.url.origin();
-        let stream = self.host.dial(origin).await.step("connect")?;
-        if !origin.is_secure() {
-            return self.speak_http(permit, stream).await;
+        let Connection { stream, is_http2 } = self.dialer.connect(origin, party.ca.as_deref(), offer_http2).await?;
+        if is_http2 {
+            let mut builder = http2::Builder::new(Exchange(self.flow.clone(), link.clone()));
+            let handshake = builder
+                .initial_stream_window_size(1 << 20)
+                .initial_connection_window_size(2 << 20)
+                .handshake(TokioIo::new(stream));
+            let (sender, connection) = handshake.await.step("start HTTP/2")?;
+            self.flow.exchange(link, async move { drop(connection.await) });
+            return Ok(Sender::Two(sender, origin.clone()));
         }
-        let name = ServerName::try_from(origin.host().to_owned()).step("use the party's name in TLS")?;
-        let secured = self.connector(permit.party(), party)?.connect(name, stream).await;
-        self.speak_http(permit, secured.step("secure the connection (a private CA goes in the party's `ca`)")?).await
-    }
-
-    async fn speak_http<S>(&self, permit: &Permit, stream: S) -> io::Result<SendRequest<Judged>>
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
         let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.step("start HTTP")?;
-        self.flow.exchange(permit, async move { drop(connection.await) });
-        Ok(sender)
+        self.flow.exchange(link, async move { drop(connection.with_upgrades().await) });
+        Ok(Sender::One(sender))
     }
 
-    fn connector(&self, name: &PartyName, party: &Party) -> io::Result<TlsConnector> {
-        if let Some(connector) = self.state().connectors.get(name) {
-            return Ok(connector.clone());
-        }
-        // Outside a compartment, that path is the measured image's list of public roots.
-        let pem = party.ca.clone().map_or_else(|| std::fs::read_to_string(TRUSTED_CERTIFICATES), Ok)?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
-        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
-        let builder = ClientConfig::builder_with_details(provider, self.clock.clone());
-        let builder = builder.with_safe_default_protocol_versions().step("set up TLS")?;
-        let connector = TlsConnector::from(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()));
-        self.state().connectors.insert(name.clone(), connector.clone());
-        Ok(connector)
-    }
-
-    fn take_idle(&self, party: &PartyName) -> Option<SendRequest<Judged>> {
-        let idle = &mut self.state().idle;
+    fn take_idle(&self, party: &PartyName) -> Option<Sender> {
+        let mut idle = lock(&self.idle);
         idle.retain(|(_, sender)| !sender.is_closed());
         idle.iter().rposition(|(kept_for, _)| kept_for == party).map(|index| idle.remove(index).1)
     }
 
-    async fn keep(self: Arc<Self>, party: PartyName, mut sender: SendRequest<Judged>) {
-        if sender.ready().await.is_ok() {
-            let idle = &mut self.state().idle;
-            if idle.len() == MAX_IDLE {
-                idle.remove(0);
-            }
-            idle.push((party, sender));
-        }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// Passes on each piece that may go, then `None` if the body was whole. Trailers are dropped.
-async fn judge(flow: Arc<Flow>, permit: Arc<Permit>, mut body: Incoming, pieces: mpsc::Sender<Option<Bytes>>) {
-    while let Some(frame) = body.frame().await {
-        let Ok(frame) = frame else { return };
-        let Ok(piece) = frame.into_data() else { continue };
-        let cost = Usage { requests: 0, bytes: piece.len() as u64 };
-        if flow.disclose(permit.party(), cost).await.is_err() || pieces.send(Some(piece)).await.is_err() {
+    async fn keep(self: Arc<Self>, party: PartyName, mut sender: Sender) {
+        if let Sender::One(sender) = &mut sender
+            && sender.ready().await.is_err()
+        {
             return;
         }
+        let mut idle = lock(&self.idle);
+        if idle.len() == MAX_IDLE {
+            idle.remove(0);
+        }
+        idle.push((party, sender));
     }
-    let _ = pieces.send(None).await;
 }
 
-impl Body for Judged {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Some(pieces) = &mut self.0 else { return Poll::Ready(None) };
-        pieces.poll_recv(context).map(|piece| match piece {
-            Some(piece) => piece.map(Frame::data).map(Ok),
-            // Never a clean end: the party must not take part of a request for all of it.
-            None => Some(Err(io::Error::other("its body was cut off"))),
-        })
+impl Sender {
+    async fn send(&mut self, mut request: Request<Piped>) -> Result<Response<Incoming>, TrySendError<Request<Piped>>> {
+        match self {
+            Self::One(sender) => sender.try_send_request(request).await,
+            Self::Two(sender, origin) => {
+                request.headers_mut().remove(header::HOST);
+                *request.uri_mut() = format!("{origin}{}", request.uri()).parse().unwrap_or_default();
+                sender.try_send_request(request).await
+            }
+        }
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.0.is_none()
+    fn is_closed(&self) -> bool {
+        match self {
+            Self::One(sender) => sender.is_closed(),
+            Self::Two(sender, _) => sender.is_closed(),
+        }
+    }
+}
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Exchange {
+    fn execute(&self, task: F) {
+        self.0.exchange(&self.1, task);
+    }
+}
+
+/// Passes on each piece that may go, then the end if the body was whole. Trailers are dropped.
+async fn judge(
+    flow: Arc<Flow>,
+    mut permit: Permit,
+    mut body: Incoming,
+    pieces: mpsc::Sender<Option<Bytes>>,
+    refuse: oneshot::Sender<Denied>,
+) {
+    loop {
+        let Ok(frame) = body.frame().await.transpose() else { return };
+        let piece = frame.map(|frame| frame.into_data().unwrap_or_default());
+        let is_end = piece.is_none();
+        if let Err(denied) = flow.pass(&mut permit, piece.as_ref().map_or(0, Bytes::len)).await {
+            return drop(refuse.send(denied));
+        }
+        if pieces.send(piece).await.is_err() || is_end {
+            return;
+        }
     }
 }

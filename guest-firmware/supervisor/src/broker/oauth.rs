@@ -1,0 +1,159 @@
+//! Keeps an access token fresh behind a handle that does not change.
+//!
+//! Tokens are bought on a schedule and not on demand: the token server is no party, so its traffic must not depend on
+//! anything that an agent does.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use cloister_policies::{Credential, Oauth, Party, PartyName, Policy, SecretName};
+use cloister_protocol::verifier::{Request, Secret};
+use http::header;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::rt::TokioIo;
+use percent_encoding::utf8_percent_encode;
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use super::{Broker, RESERVED};
+use crate::dial::Dialer;
+use crate::flow::Journal;
+use crate::step::Step;
+use crate::tasks::{AbortOnDrop, lock};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_secs(10);
+const MAX_ANSWER: usize = 64 << 10;
+/// For a server that does not say.
+const USUAL_LIFETIME: u64 = 600;
+
+type Latest = Option<Result<Secret, String>>;
+
+#[derive(Default)]
+pub struct Tokens(Mutex<BTreeMap<(PartyName, SecretName), watch::Receiver<Latest>>>);
+
+#[derive(Deserialize)]
+struct Bought {
+    access_token: Secret,
+    refresh_token: Option<Secret>,
+    /// Some servers send it as text.
+    #[serde(default)]
+    expires_in: serde_json::Value,
+}
+
+impl Tokens {
+    pub async fn current(&self, party: &PartyName, secret: &SecretName) -> Result<Secret, String> {
+        let none = || format!("{secret} has bought no token");
+        let mut latest = lock(&self.0).get(&(party.clone(), secret.clone())).cloned().ok_or_else(none)?;
+        latest.wait_for(Option::is_some).await.ok().and_then(|latest| latest.clone()).unwrap_or_else(|| Err(none()))
+    }
+}
+
+impl Broker {
+    /// Tokens are bought for as long as the result is kept.
+    pub fn buy_tokens(
+        self: &Arc<Self>,
+        policy: &Policy,
+        dialer: &Arc<Dialer>,
+        journal: &Arc<Journal>,
+    ) -> Vec<AbortOnDrop> {
+        // Two parties can share a refresh token, which a purchase can replace.
+        let (turn, mut buyers) = (Arc::new(tokio::sync::Mutex::new(())), Vec::new());
+        for (name, party) in policy.parties() {
+            for (secret, credential) in party.secrets.iter().filter(|(secret, _)| self.handles.contains_key(*secret)) {
+                let Credential::Oauth(oauth) = credential else { continue };
+                let (latest, receiver) = watch::channel(None);
+                lock(&self.tokens.0).insert((name.clone(), secret.clone()), receiver);
+                let (this, dialer, journal, turn) = (self.clone(), dialer.clone(), journal.clone(), turn.clone());
+                let (party, secret, oauth) = (party.clone(), secret.clone(), oauth.clone());
+                buyers.push(AbortOnDrop::spawn(async move {
+                    loop {
+                        let own_turn = turn.lock().await;
+                        let bought = tokio::time::timeout(PATIENCE, this.buy(&party, &secret, &oauth, &dialer)).await;
+                        let pause = match bought.unwrap_or_else(|late| Err(late.into())) {
+                            Ok(bought) => this.keep(bought, &secret, &oauth, &journal, &latest).await,
+                            Err(error) => {
+                                // A token that is about to expire is still worth trying.
+                                latest.send_modify(|latest| {
+                                    *latest = latest
+                                        .take()
+                                        .filter(Result::is_ok)
+                                        .or(Some(Err(format!("cannot buy a token with {secret}: {error}"))))
+                                });
+                                RETRY
+                            }
+                        };
+                        drop(own_turn);
+                        tokio::time::sleep(pause).await;
+                    }
+                }));
+            }
+        }
+        buyers
+    }
+
+    /// Gives the time until the next purchase.
+    async fn keep(
+        &self,
+        bought: Bought,
+        secret: &SecretName,
+        oauth: &Oauth,
+        journal: &Arc<Journal>,
+        latest: &watch::Sender<Latest>,
+    ) -> Duration {
+        self.watch_for(bought.access_token.expose());
+        if let Some(value) =
+            bought.refresh_token.filter(|new| oauth.refresh && self.value(secret).as_ref() != Some(new))
+        {
+            self.rotate([(secret.clone(), value.clone())].into());
+            // A verifier that cannot keep it has halted the run's leases.
+            let _ = journal.call(Request::Rotate { name: secret.clone(), value }).await;
+        }
+        latest.send_replace(Some(Ok(bought.access_token)));
+        let lifetime = bought.expires_in.as_u64().or_else(|| bought.expires_in.as_str()?.parse().ok());
+        Duration::from_secs(lifetime.unwrap_or(USUAL_LIFETIME).clamp(1, 86_400)) * 3 / 4
+    }
+
+    async fn buy(&self, party: &Party, secret: &SecretName, oauth: &Oauth, dialer: &Dialer) -> io::Result<Bought> {
+        let value = |name| self.value(name).ok_or_else(|| io::Error::other(format!("the run was not given {name}")));
+        let escape = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let (mut form, client_secret) = if oauth.refresh {
+            let form = format!("grant_type=refresh_token&refresh_token={}", escape(value(secret)?.expose()));
+            (form, oauth.client_secret.as_ref().map(value).transpose()?)
+        } else {
+            ("grant_type=client_credentials".to_owned(), Some(value(secret)?))
+        };
+        form.extend(oauth.scope.iter().map(|scope| format!("&scope={}", escape(scope))));
+        let (origin, path) = (oauth.token_url.origin(), oauth.token_url.prefix());
+        let mut request = http::Request::post(if path.is_empty() { "/" } else { path })
+            .header(header::HOST, origin.authority())
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+        match client_secret {
+            Some(client_secret) => {
+                let pair = format!("{}:{}", escape(&oauth.client_id), escape(client_secret.expose()));
+                request = request.header(header::AUTHORIZATION, format!("Basic {}", STANDARD.encode(pair)));
+            }
+            None => form += &format!("&client_id={}", escape(&oauth.client_id)),
+        }
+
+        let connection = dialer.connect(origin, party.ca.as_deref(), false).await?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(connection.stream)).await.step("start HTTP")?;
+        let _connection = AbortOnDrop::spawn(connection);
+        let response = sender
+            .send_request(request.body(Full::<Bytes>::from(form)).step("write the request")?)
+            .await
+            .step("ask")?;
+        // The answer's own words could hold the secret, and this error reaches the agent.
+        let status = response.status();
+        let body = Limited::new(response.into_body(), MAX_ANSWER).collect().await.step("read the answer")?.to_bytes();
+        let bought = serde_json::from_slice(&body).ok().filter(|_| status.is_success());
+        bought.ok_or_else(|| io::Error::other(format!("{} answered {status}, with no token", oauth.token_url)))
+    }
+}

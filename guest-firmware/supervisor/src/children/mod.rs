@@ -1,0 +1,234 @@
+//! Child compartments. All that a child does or fails to do reaches its parent as one sealed result.
+
+mod zygote;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use cloister_policies::Children;
+use cloister_protocol::owner::{Ending, Limits};
+use serde_json::value::RawValue;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use self::zygote::Zygote;
+use crate::compartment::{self, Compartment, Ends, Launch, Role, Work};
+use crate::gateway::Gateway;
+use crate::handles::Content;
+use crate::tasks::{AbortOnDrop, lock};
+
+const MAX_DEPTH: u8 = 3;
+const MAX_RESULT: u64 = 1 << 20;
+const ERRORS_KEPT: usize = 2048;
+/// The programs and inputs of all of one compartment's children, which may all be waiting at once.
+const MAX_ORDERED: usize = 16 << 20;
+const PROCESSES: u32 = 64;
+const OUT_OF_MEMORY: &str = "it ran out of memory; raise memory_mib under [children]";
+
+/// What a run needs in order to start children.
+pub struct Nursery {
+    limits: Limits,
+    environment: BTreeMap<String, String>,
+    in_vm: bool,
+    zygote: Zygote,
+    /// Each living child's place, which names its user and its cgroup.
+    places: Mutex<BTreeSet<u16>>,
+}
+
+/// One compartment's allowance of children.
+pub struct Brood {
+    limits: Option<Children>,
+    depth: u8,
+    started: AtomicUsize,
+    ordered: AtomicUsize,
+    queues: [Arc<Semaphore>; 3],
+}
+
+/// A child that the parent can watch without a rise of its label never waits behind one that it cannot.
+#[derive(Clone, Copy)]
+pub enum Queue {
+    Equals,
+    Higher,
+    Declassifiers,
+}
+
+pub enum Program {
+    Python(Box<RawValue>),
+    /// With its standard input.
+    Command(Vec<String>, String),
+}
+
+pub struct Child {
+    pub gateway: Arc<Gateway>,
+    pub program: Program,
+    pub patience: Duration,
+}
+
+struct Place<'a>(&'a Nursery, u16);
+
+impl Nursery {
+    pub fn new(children: Children, environment: BTreeMap<String, String>, in_vm: bool) -> io::Result<Self> {
+        let limits = Limits { processes: PROCESSES, ..Limits::new(children.memory_mib, 0) };
+        Ok(Self { zygote: Zygote::start(&limits)?, limits, environment, in_vm, places: Mutex::default() })
+    }
+
+    /// At random: a child can see its own, and the lowest free one would tell it how many others are alive.
+    fn take_place(&self) -> io::Result<Place<'_>> {
+        let (mut places, start) =
+            (lock(&self.places), u16::from_le_bytes(cloister_identity::random()) % compartment::PLACES);
+        let free = (0..compartment::PLACES)
+            .map(|step| (start + step) % compartment::PLACES)
+            .find(|place| places.insert(*place));
+        free.map(|place| Place(self, place))
+            .ok_or_else(|| io::Error::other("too many children are alive; lower at_once"))
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.places).remove(&self.1);
+    }
+}
+
+impl Brood {
+    pub fn first(limits: Option<Children>) -> Self {
+        Self::at_depth(limits, 0)
+    }
+
+    pub fn barren() -> Self {
+        Self::first(None)
+    }
+
+    /// Counts a child, and gives that child's own allowance.
+    pub fn next(&self, program: &Program) -> Result<Self, String> {
+        let limits = self.limits.ok_or("this run can start no children; add a [children] table to its policy")?;
+        let size = match program {
+            Program::Python(call) => call.get().len(),
+            Program::Command(words, input) => {
+                words.iter().map(|word| word.len() + size_of::<String>()).sum::<usize>() + input.len()
+            }
+        };
+        if self.depth == MAX_DEPTH {
+            Err(format!("children nest {MAX_DEPTH} deep at most"))
+        } else if self.started.fetch_add(1, Ordering::Relaxed) >= limits.most as usize {
+            Err(format!("this compartment has started its {} children; raise most under [children]", limits.most))
+        } else if self.ordered.fetch_add(size, Ordering::Relaxed) + size > MAX_ORDERED {
+            Err(format!(
+                "a compartment's children can be given {MAX_ORDERED} bytes in all; pass handles in place of values"
+            ))
+        } else {
+            Ok(Self::at_depth(self.limits, self.depth + 1))
+        }
+    }
+
+    pub fn turn(&self, queue: Queue) -> impl Future<Output = Option<OwnedSemaphorePermit>> + use<> {
+        let queue = self.queues[queue as usize].clone();
+        async { queue.acquire_owned().await.ok() }
+    }
+
+    fn at_depth(limits: Option<Children>, depth: u8) -> Self {
+        let queue = |_| Arc::new(Semaphore::new(limits.map_or(0, |limits| limits.at_once as usize)));
+        Self { limits, depth, started: 0.into(), ordered: 0.into(), queues: [(); 3].map(queue) }
+    }
+}
+
+impl Child {
+    /// `deliver` gets the result as soon as there is one. This returns once nothing of the child is left.
+    pub fn run(self, deliver: impl FnOnce(Content) + Send + 'static) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        // Boxed, because a child's gateway can start a child.
+        Box::pin(self.live(deliver))
+    }
+
+    async fn live(self, deliver: impl FnOnce(Content)) {
+        let gateway = self.gateway.clone();
+        let Some(nursery) = &gateway.services.nursery else { return };
+        let started = async {
+            let place = nursery.take_place()?;
+            let work = match &self.program {
+                Program::Python(_) => Work::Forked,
+                Program::Command(words, input) => Work::Command {
+                    words: words.clone(),
+                    environment: nursery.environment.clone(),
+                    input: input.clone(),
+                },
+            };
+            let launch = Launch { work, role: Role::Child(place.1), limits: nursery.limits, in_vm: nursery.in_vm };
+            let (mut compartment, ends) = Compartment::start(launch, gateway.services.names.doors.keys()).await?;
+            if let Program::Python(call) = &self.program {
+                nursery.zygote.fork_into(compartment.entrance()?, call, &nursery.environment).await?;
+            }
+            io::Result::Ok((place, compartment, ends))
+        };
+        match started.await {
+            Err(error) => deliver(Content::failure(error)),
+            Ok((_place, mut compartment, ends)) => {
+                let content = self.watch(&mut compartment, ends).await;
+                gateway.flow.end_exchanges();
+                deliver(content);
+                let _ = compartment.kill().await;
+            }
+        }
+    }
+
+    async fn watch(&self, compartment: &mut Compartment, Ends { doors, stdout, stderr }: Ends) -> Content {
+        let _doors = AbortOnDrop::spawn(self.gateway.clone().serve(doors));
+        let (is_python, mut errors) = (matches!(self.program, Program::Python(_)), Vec::new());
+        let read_result = async {
+            let mut result = Vec::new();
+            stdout.take(MAX_RESULT + 1).read_to_end(&mut result).await.map_err(|error| error.to_string())?;
+            if result.len() as u64 > MAX_RESULT {
+                Err(format!("its result is over the limit of {MAX_RESULT} bytes"))
+            } else {
+                Ok(result)
+            }
+        };
+        let finished = async {
+            if !is_python {
+                let (result, ()) = tokio::try_join!(read_result, async { succeeded(compartment.wait().await) })?;
+                return Ok(Content::bytes(result.into()));
+            }
+            let result = tokio::select! {
+                result = read_result => result?,
+                ending = compartment.wait() => succeeded(ending).map(|()| Vec::new())?,
+            };
+            match result.is_empty() {
+                true if compartment.ran_out_of_memory() => Err(OUT_OF_MEMORY.to_owned()),
+                true => Err("it returned nothing".to_owned()),
+                false => Ok(Content::json(result)),
+            }
+        };
+        let outcome = tokio::select! {
+            // What it wrote before it failed is read first.
+            biased;
+            () = keep_tail(stderr, &mut errors) => Err("it was stopped".to_owned()),
+            outcome = finished => outcome,
+            () = tokio::time::sleep(self.patience) => Err("it ran out of time".to_owned()),
+            () = self.gateway.flow.refused_too_often() => Err("it was refused too often".to_owned()),
+        };
+        outcome.unwrap_or_else(|why| {
+            Content::failure(format!("the child failed: {why}\n{}", String::from_utf8_lossy(&errors)).trim_end())
+        })
+    }
+}
+
+fn succeeded(ending: io::Result<Ending>) -> Result<(), String> {
+    match ending.map_err(|error| error.to_string())? {
+        Ending::Status(0) => Ok(()),
+        Ending::Status(status) => Err(format!("it ended with status {status}")),
+        _ => Err(OUT_OF_MEMORY.to_owned()),
+    }
+}
+
+/// Never returns.
+async fn keep_tail(mut stream: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
+    let mut buffer = [0; ERRORS_KEPT];
+    while let Ok(length @ 1..) = stream.read(&mut buffer).await {
+        tail.extend_from_slice(&buffer[..length]);
+        tail.drain(..tail.len().saturating_sub(ERRORS_KEPT));
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,56 @@
+//! The files that every compartment of a run sees. They are written before the first starts, and never again.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::{Role, TRUSTED_CERTIFICATES, scratch};
+use crate::step::Step;
+
+/// Not on the agent's own file system, whose free space a child could watch.
+const FOLDER: &str = "/run/shared";
+const MODULE: &str = include_str!("../../../../sdk/python/agent/cloister_agent.py");
+pub const MODULE_INSIDE: &str = "/run/python";
+
+/// `code_for_children` keeps a copy of the code as it was claimed, since the agent can change its own.
+pub fn lay_out_shared(certificate: &str, hosts: &str, code_for_children: bool) -> io::Result<()> {
+    fs::create_dir_all(module_folder())?;
+    fs::write(module_folder().join("cloister_agent.py"), MODULE)?;
+    fs::write(path("ca.pem"), certificate)?;
+    fs::write(path("hosts"), hosts)?;
+    if code_for_children {
+        copy_tree(&scratch::path("work"), &path("code")).step("copy the code for the children (raise --memory)")?;
+    }
+    Ok(())
+}
+
+pub fn module_folder() -> PathBuf {
+    path(&MODULE_INSIDE[1..])
+}
+
+/// Each, and where the compartment sees it.
+pub fn views(role: Role) -> impl Iterator<Item = (PathBuf, &'static str)> {
+    let code = matches!(role, Role::Child(_)).then_some(("code", "/work"));
+    let all = [("ca.pem", TRUSTED_CERTIFICATES), ("hosts", "/etc/hosts"), ("run", "/run")].into_iter().chain(code);
+    all.map(|(name, place)| (path(name), place))
+}
+
+fn path(name: &str) -> PathBuf {
+    Path::new(FOLDER).join(name)
+}
+
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
+        if kind.is_dir() {
+            copy_tree(&source, &target)?;
+        } else if kind.is_symlink() {
+            symlink(fs::read_link(source)?, target)?;
+        } else {
+            fs::copy(source, target)?;
+        }
+    }
+    Ok(())
+}

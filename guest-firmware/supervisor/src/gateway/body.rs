@@ -1,0 +1,123 @@
+//! Bodies: streamed where they can be, and read whole, within a quota, where they must be understood.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming};
+use tokio::sync::{SemaphorePermit, mpsc};
+
+use super::Gateway;
+use super::answers::Stopped;
+
+/// The largest body that is read whole.
+pub const MAX_WHOLE: usize = 16 << 20;
+pub const BUFFERS_KIB: usize = 2 * (MAX_WHOLE >> 10);
+
+/// An agent's request body.
+pub enum Sent {
+    Unread(Incoming),
+    Whole(Bytes),
+}
+
+/// A body whose pieces come from a task. `None` marks its end, so that a task that stops short is no clean end.
+pub struct Piped(Option<mpsc::Receiver<Option<Bytes>>>);
+
+impl Gateway {
+    /// The permit stands for the memory that the body takes.
+    pub async fn read_whole(
+        &self,
+        sent: &mut Sent,
+        limit: usize,
+    ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Stopped> {
+        let body = match sent {
+            Sent::Whole(bytes) => return Ok((bytes.clone(), None)),
+            Sent::Unread(body) => body,
+        };
+        let too_large = || {
+            Stopped::Failed(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("this request must be read whole, and is over the limit of {limit} bytes"),
+            )
+        };
+        let most = usize::try_from(body.size_hint().exact().unwrap_or(limit as u64))
+            .ok()
+            .filter(|most| *most <= limit)
+            .ok_or_else(too_large)?;
+        let (room, mut bytes) = (self.buffers.acquire_many(most.div_ceil(1024) as u32).await.ok(), Vec::new());
+        while let Some(frame) = body.frame().await {
+            bytes.extend_from_slice(&frame.map_err(Stopped::bad_request)?.into_data().unwrap_or_default());
+            if bytes.len() > limit {
+                return Err(too_large());
+            }
+        }
+        let bytes = Bytes::from(bytes);
+        *sent = Sent::Whole(bytes.clone());
+        Ok((bytes, room))
+    }
+}
+
+impl Sent {
+    pub fn new(body: Incoming) -> Self {
+        if body.is_end_stream() { Self::Whole(Bytes::new()) } else { Self::Unread(body) }
+    }
+
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Whole(Bytes::new()))
+    }
+
+    pub fn whole(&self) -> Option<&Bytes> {
+        if let Self::Whole(bytes) = self { Some(bytes) } else { None }
+    }
+
+    /// Most clients read no answer until they have written all of their request, and would report only a broken pipe.
+    pub async fn discard(self) {
+        let Self::Unread(mut body) = self else { return };
+        let drain =
+            async { while let Ok(Some(Ok(_))) = tokio::time::timeout(Duration::from_secs(2), body.frame()).await {} };
+        let _ = tokio::time::timeout(Duration::from_secs(30), drain).await;
+    }
+}
+
+impl Piped {
+    pub fn new() -> (mpsc::Sender<Option<Bytes>>, Self) {
+        let (sender, receiver) = mpsc::channel(2);
+        (sender, Self(Some(receiver)))
+    }
+}
+
+impl From<Bytes> for Piped {
+    fn from(bytes: Bytes) -> Self {
+        if bytes.is_empty() {
+            return Self(None);
+        }
+        let (sender, piped) = Self::new();
+        let _ = sender.try_send(Some(bytes)).and_then(|()| sender.try_send(None));
+        piped
+    }
+}
+
+impl Body for Piped {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(pieces) = &mut self.0 else { return Poll::Ready(None) };
+        Poll::Ready(match std::task::ready!(pieces.poll_recv(context)) {
+            Some(Some(piece)) => Some(Ok(Frame::data(piece))),
+            Some(None) => {
+                self.0 = None;
+                None
+            }
+            None => Some(Err(io::Error::other("its body was cut off"))),
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_none()
+    }
+}

@@ -1,0 +1,195 @@
+//! What every request goes through: whose address is it, which route, what does it hold, may they have the label, log
+//! it, and only then fill in secrets and send.
+
+use std::sync::Arc;
+
+use cloister_policies::{Credential, Label, Matched, Memory, Origin, Party, PartyName, WEBSOCKET};
+use cloister_protocol::approval;
+use cloister_protocol::record::{Reason, Usage};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, header};
+use hyper::body::Incoming;
+
+use super::answers::{self, Answer, Stopped};
+use super::body::{MAX_WHOLE, Sent};
+use super::{Gateway, headers, model, websocket};
+use crate::api::SUPERVISOR;
+use crate::broker::{Broker, has_parameter};
+use crate::flow::{Call, Destination, Shown};
+use cloister_protocol::json::Json;
+
+/// All that a route with sealed fields is sent of the agent's headers. Others could change the reply's shape.
+const PLAIN_HEADERS: [&str; 6] =
+    ["authorization", "content-length", "content-type", "host", "transfer-encoding", "user-agent"];
+
+/// A request, with all that the policy says of it.
+pub struct Routed<'a> {
+    pub name: &'a PartyName,
+    pub party: &'a Party,
+    pub matched: Matched<'a>,
+    pub head: Parts,
+    pub call: Call,
+    /// The label of its reply, before what the party remembers is added.
+    pub returns: Label,
+    pub recalls: bool,
+    pub upgrade: Option<hyper::upgrade::OnUpgrade>,
+}
+
+impl Gateway {
+    pub(super) async fn handle(self: &Arc<Self>, origin: Origin, mut request: Request<Incoming>) -> Answer {
+        let upgrade = websocket::is_asked_for(&request).then(|| hyper::upgrade::on(&mut request));
+        let (head, body) = request.into_parts();
+        let (mut sent, awaits_continue) = (Sent::new(body), head.headers.contains_key(header::EXPECT));
+        let is_git = head.headers.get(header::USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"git/"));
+        let outcome = async {
+            if origin.host() == SUPERVISOR {
+                return self.answer_itself(&head, &mut sent).await;
+            }
+            let routed = self.route(&origin, head, upgrade)?;
+            if routed.matched.route.reads_requests() {
+                return self.send_with_slots(routed, &mut sent).await;
+            }
+            self.send(routed, &mut sent).await
+        };
+        let answer = match outcome.await {
+            Ok(answer) => return answer,
+            Err(stopped) => stopped.into_answer(),
+        };
+        self.flow.terms.journal.catch_up().await;
+        if !awaits_continue {
+            sent.discard().await;
+        }
+        if is_git { answers::for_git(answer) } else { answer }
+    }
+
+    pub(super) fn route(
+        &self,
+        origin: &Origin,
+        mut head: Parts,
+        upgrade: Option<hyper::upgrade::OnUpgrade>,
+    ) -> Result<Routed<'_>, Stopped> {
+        let Some((name, party)) = self.flow.policy().route(origin, head.uri.path()) else {
+            return Err(self.flow.refuse(Reason::Undeclared, None, Destination::Undeclared(origin.clone())).into());
+        };
+        let refuse = |reason| Stopped::from(self.flow.refuse(reason, None, name.into()));
+        // A tunnel cannot be judged, and an echo would hand the agent a secret.
+        if ["CONNECT", "TRACE", "TRACK", WEBSOCKET]
+            .iter()
+            .any(|method| head.method.as_str().eq_ignore_ascii_case(method))
+        {
+            return Err(refuse(Reason::UnsupportedMethod));
+        }
+        headers::rebuild_request(&mut head, origin);
+        self.services.broker.screen(&mut head, party).map_err(|_| refuse(Reason::MisplacedSecret))?;
+
+        let method = if upgrade.is_some() { WEBSOCKET } else { head.method.as_str() };
+        let matched = party.fit(method, head.uri.path(), &self.flow.terms.parameters);
+        let matched = matched
+            .filter(|matched| keeps_to(matched, party, &head, upgrade.is_some()))
+            .ok_or_else(|| refuse(Reason::NoRoute))?;
+        let returns = matched.label(name).map_err(|_| refuse(Reason::NoRoute))?;
+        let route = matched.route;
+        for field in route.sealed.values() {
+            self.flow.admit_sealed(&matched.sealed_label(field, name).map_err(|_| refuse(Reason::NoRoute))?)?;
+        }
+        if !route.sealed.is_empty() {
+            let carries_secret =
+                |name: &str| party.secrets.values().any(|credential| credential.header() == Some(name));
+            headers::retain(&mut head.headers, |name| PLAIN_HEADERS.contains(&name) || carries_secret(name));
+            head.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
+        }
+        if !party.secrets.is_empty() {
+            head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        // A range could fetch an echo in pieces too small to know. A key that only signs is never sent.
+        if party.secrets.values().any(|credential| !matches!(credential, Credential::Sigv4 { .. })) {
+            head.headers.remove(header::RANGE);
+        }
+        let call = Call { consequential: route.consequential, ..Call::to(name.clone()) };
+        Ok(Routed { name, party, head, call, returns, recalls: route.memory == Memory::Opaque, upgrade, matched })
+    }
+
+    pub(super) async fn send(self: &Arc<Self>, mut routed: Routed<'_>, sent: &mut Sent) -> Result<Answer, Stopped> {
+        self.flow.admit(&routed.returns)?;
+        let asks = self.flow.check(&routed.call)?.needs_approval();
+        let writes_to_key = routed.writes_to_key(sent);
+        let mut _room = None;
+        if asks || writes_to_key || routed.party.api.is_some() || Broker::signs_body(routed.party, &routed.head) {
+            _room = self.read_whole(sent, if asks { approval::MAX_BODY } else { MAX_WHOLE }).await?.1;
+        }
+        if let Some(body) = sent.whole() {
+            headers::set_length(&mut routed.head, body.len());
+            self.inspect_prompt(&mut routed, body)?;
+        }
+        if writes_to_key {
+            self.fit_under_key(&routed)?;
+        }
+
+        let body = sent.whole().map_or(&[][..], |body| body);
+        let cost = Usage { requests: 1, bytes: headers::size(&routed.head) + body.len() as u64 };
+        let shown = sent.whole().map(|body| Shown { head: &routed.head, body });
+        let permit = self.flow.disclose(routed.call.clone(), cost, shown).await?;
+        let mut head = routed.head.clone();
+        let filled =
+            self.services.broker.fill_in(&mut head, (routed.name, routed.party), body, self.flow.terms.clock.date());
+        filled.await.map_err(Stopped::bad_gateway)?;
+        match routed.upgrade.take() {
+            Some(upgrade) => self.open_websocket(&routed, permit, head, upgrade).await,
+            None => {
+                let link = permit.link.clone();
+                let response = self.upstreams.send(permit, head, sent.take()).await;
+                self.deliver(&routed, &link, response).await
+            }
+        }
+    }
+
+    /// A keyed store gives its tags to whoever reads it, so nothing may be written there that needs more.
+    pub(super) fn fit_under_key(&self, routed: &Routed<'_>) -> Result<(), Stopped> {
+        let label = self.flow.label();
+        if routed.returns.includes(&label) {
+            return Ok(());
+        }
+        let tag = label.tags().find(|tag| !routed.returns.holds(tag)).cloned();
+        let reason = if tag.is_some() { Reason::OverKey } else { Reason::Untrusted };
+        Err(self.flow.refuse(reason, tag, routed.name.into()).into())
+    }
+
+    fn inspect_prompt(&self, routed: &mut Routed<'_>, body: &[u8]) -> Result<(), Stopped> {
+        if routed.party.api.is_none() {
+            return Ok(());
+        }
+        // Only the calls that a provider is known for keep nothing.
+        routed.recalls |= !model::keeps_nothing(&routed.head.method, routed.head.uri.path());
+        if !body.is_empty() {
+            let refuse = |reason| self.flow.refuse(reason, None, routed.name.into());
+            let prompt = Json::parse(body).ok_or_else(|| refuse(Reason::Unreadable))?;
+            routed.recalls |= model::inspect(&prompt).map_err(|_| refuse(Reason::OnwardEgress))?.reads_stored;
+            headers::insist_on_json(&mut routed.head);
+        }
+        Ok(())
+    }
+}
+
+impl Routed<'_> {
+    pub fn writes_to_key(&self, sent: &Sent) -> bool {
+        let only_reads =
+            [Method::GET, Method::HEAD].contains(&self.head.method) && sent.whole().is_some_and(|body| body.is_empty());
+        self.matched.route.memory == Memory::Keyed && !only_reads
+    }
+}
+
+/// Whether nothing in the request takes it outside what its route's annotations describe.
+fn keeps_to(matched: &Matched<'_>, party: &Party, head: &Parts, is_websocket: bool) -> bool {
+    let (route, query) = (matched.route, head.uri.query().unwrap_or_default());
+    let is_secret = |pair: &str| {
+        party
+            .secrets
+            .values()
+            .any(|credential| matches!(credential, Credential::Query(name) if has_parameter(pair, name)))
+    };
+    let has_own_query = query.split('&').any(|pair| !pair.is_empty() && !is_secret(pair));
+    let unread_stream = is_websocket && (route.is_exact() || route.consequential || party.api.is_some());
+    !(unread_stream
+        || has_own_query && route.is_exact() && !route.query
+        || party.limits_methods() && has_parameter(query, "_method"))
+}

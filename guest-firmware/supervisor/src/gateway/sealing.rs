@@ -1,0 +1,27 @@
+//! Turns the annotated fields of a JSON document into handles.
+
+use cloister_policies::{FieldPath, Label, Sealed};
+
+use super::answers::Stopped;
+use crate::handles::{Content, Handles, Kind};
+use cloister_protocol::json::Json;
+
+/// A null is sealed like any other value. A document that cannot be read is not passed on.
+pub fn seal<'a>(
+    document: &[u8],
+    fields: impl IntoIterator<Item = (&'a FieldPath, &'a Sealed, Label)>,
+    handles: &Handles,
+) -> Result<String, Stopped> {
+    let unreadable = || Stopped::bad_gateway("the reply has fields to seal, and is not plain JSON");
+    let mut json = Json::parse(document).filter(|json| !matches!(json, Json::Leaf(_))).ok_or_else(unreadable)?;
+    for (path, field, label) in fields {
+        for value in json.at(path).map_err(|_| unreadable())? {
+            *value = Json::string(&handles.seal(label.clone(), kind(field), Content::json(value.to_string()))?);
+        }
+    }
+    Ok(json.to_string())
+}
+
+pub fn kind(field: &Sealed) -> Kind {
+    if field.address { Kind::Address } else { Kind::Source }
+}

@@ -1,0 +1,138 @@
+//! Sealed values. A handle is random, of one length, and good for one run; holding it taints nothing.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use cloister_identity::random;
+use cloister_policies::Label;
+use http::{HeaderValue, StatusCode};
+use tokio::sync::watch;
+
+use crate::tasks::lock;
+use cloister_protocol::json::Json;
+
+pub const PREFIX: &str = "cloister-sealed-";
+pub const LENGTH: usize = PREFIX.len() + 32;
+const MAX_HANDLES: usize = 100_000;
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+pub struct Handles {
+    table: Mutex<HashMap<String, Arc<Handle>>>,
+    /// Bytes.
+    room: Arc<AtomicUsize>,
+}
+
+pub struct Handle {
+    /// Fixed before the value is known, so it tells nothing about the value.
+    pub label: Label,
+    pub kind: Kind,
+    content: watch::Receiver<Option<Content>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// As it came from a party or the vault.
+    Source,
+    /// The same, and its subject's own address.
+    Address,
+    Transformed,
+    /// When it is ready depends on the child, and is hidden with it.
+    Result,
+    /// Its label can turn out higher, so it can only be opened.
+    Reply,
+}
+
+/// What opening a handle answers. A failure is content like any other, and as private.
+#[derive(Clone)]
+pub struct Content {
+    pub status: StatusCode,
+    pub media_type: HeaderValue,
+    pub body: Bytes,
+    /// What it turned out to carry, beyond its handle's label.
+    pub more: Label,
+}
+
+/// Gives a handle its content. If it is dropped first, the content is a failure.
+pub struct Promise(watch::Sender<Option<Content>>, Arc<AtomicUsize>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("this run has made its limit of {MAX_HANDLES} handles")]
+pub struct TooMany;
+
+impl Handles {
+    pub fn new(room: usize) -> Self {
+        Self { table: Mutex::default(), room: Arc::new(room.into()) }
+    }
+
+    pub fn promise(&self, label: Label, kind: Kind) -> Result<(String, Promise), TooMany> {
+        let (mut table, (sender, content)) = (lock(&self.table), watch::channel(None));
+        if table.len() == MAX_HANDLES {
+            return Err(TooMany);
+        }
+        let token = format!("{PREFIX}{}", hex::encode(random::<16>()));
+        table.insert(token.clone(), Arc::new(Handle { label, kind, content }));
+        Ok((token, Promise(sender, self.room.clone())))
+    }
+
+    pub fn seal(&self, label: Label, kind: Kind, content: Content) -> Result<String, TooMany> {
+        let (token, promise) = self.promise(label, kind)?;
+        promise.keep(content);
+        Ok(token)
+    }
+
+    pub fn get(&self, token: &str) -> Option<Arc<Handle>> {
+        lock(&self.table).get(token).cloned()
+    }
+}
+
+impl Handle {
+    pub async fn content(&self) -> Content {
+        let mut content = self.content.clone();
+        let ready = content.wait_for(Option::is_some).await.ok().and_then(|content| content.clone());
+        ready.unwrap_or_else(|| Content::failure("it was stopped"))
+    }
+}
+
+impl Promise {
+    /// Running out of room depends on the value's length, so that is hidden in the handle too.
+    pub fn keep(self, content: Content) {
+        let fits =
+            self.1.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(content.body.len()));
+        let no_room = |more| Content { more, ..Content::failure("the run has no room for it; raise --memory") };
+        self.0.send_replace(Some(if fits.is_ok() { content } else { no_room(content.more) }));
+    }
+}
+
+impl Content {
+    pub fn bytes(body: Bytes) -> Self {
+        let media_type = HeaderValue::from_static("application/octet-stream");
+        Self { status: StatusCode::OK, media_type, body, more: Label::default() }
+    }
+
+    pub fn json(text: impl Into<Bytes>) -> Self {
+        Self { media_type: JSON, ..Self::bytes(text.into()) }
+    }
+
+    pub fn failure(why: impl std::fmt::Display) -> Self {
+        Self {
+            status: StatusCode::BAD_GATEWAY,
+            ..Self::json(serde_json::json!({ "error": why.to_string() }).to_string())
+        }
+    }
+
+    /// As a JSON value, unless it is a failure or bytes that are not text.
+    pub fn value(&self) -> Option<Json<'_>> {
+        match self.status.is_success() {
+            false => None,
+            true if self.media_type == JSON => Json::parse(&self.body),
+            true => str::from_utf8(&self.body).ok().map(Json::string),
+        }
+    }
+
+    /// As it reads inside other text.
+    pub fn text(&self) -> Option<String> {
+        self.value().map(|value| value.as_string().unwrap_or_else(|| value.to_string()))
+    }
+}

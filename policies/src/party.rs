@@ -1,0 +1,104 @@
+//! A service that an agent may call.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::is_unambiguous;
+use crate::names::words;
+use crate::{Address, Matched, Origin, Parameters, Route, SecretName};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Party {
+    pub url: Address,
+    /// PEM certificates that replace the public roots for this party.
+    pub ca: Option<String>,
+    /// Where each secret's handle is filled in.
+    pub secrets: BTreeMap<SecretName, Credential>,
+    /// Set for a model provider, whose requests can ask it to fetch from others.
+    pub api: Option<Api>,
+    /// Other addresses of the same store: what was told there can be read here, and the other way round.
+    pub aliases: Vec<Address>,
+    /// A request takes the first that it fits, and is refused if there is none.
+    pub routes: Vec<Route>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Api {
+    OpenAi,
+    Anthropic,
+}
+
+words!(Api, "openai or anthropic", OpenAi = "openai", Anthropic = "anthropic");
+
+/// How a secret is shown to a party.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Credential {
+    /// As the header of this lower-case name, alone or after a scheme such as `Bearer`.
+    Header(String),
+    /// As this user's password in basic authentication, or as the user if that is empty.
+    Basic(String),
+    /// As this parameter of the query.
+    Query(String),
+    /// As the key of an AWS signature, which the gateway makes afresh.
+    Sigv4 { region: String, service: String },
+    /// It buys access tokens, which are sent as bearer tokens.
+    Oauth(Oauth),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Oauth {
+    pub token_url: Address,
+    pub client_id: String,
+    pub scope: Option<String>,
+    /// The secret is a refresh token. Otherwise it is the client's secret, for the client-credentials grant.
+    pub refresh: bool,
+    /// For a confidential client that has a refresh token.
+    pub client_secret: Option<SecretName>,
+}
+
+impl Party {
+    /// The route of a request that [`Policy::route`](crate::Policy::route) has given to this party.
+    ///
+    /// A request that a lenient server could take for an earlier route's never gets a later, laxer one.
+    pub fn fit(&self, method: &str, path: &str, task: &Parameters) -> Option<Matched<'_>> {
+        let below = path.strip_prefix(self.url.prefix())?;
+        if self.routes.iter().any(|route| route.path.is_some()) && !is_unambiguous(path) {
+            return None;
+        }
+        let mut candidates = self.routes.iter().filter(|route| route.could_fit(method, below));
+        let first = candidates.next()?;
+        // One path may have a route for GET and another for WEBSOCKET.
+        let same_path = candidates.filter(|route| route.path == first.path && !route.methods.is_empty());
+        [first].into_iter().chain(same_path).find_map(|route| route.fit(method, below, task))
+    }
+
+    /// Whether only some methods are allowed somewhere, which a request must then not override.
+    pub fn limits_methods(&self) -> bool {
+        self.routes.iter().any(|route| !route.methods.is_empty())
+    }
+
+    /// The origins under which the ledger remembers what this party is told.
+    pub fn memories(&self) -> BTreeSet<&Origin> {
+        self.aliases.iter().chain([&self.url]).map(Address::origin).collect()
+    }
+}
+
+impl Credential {
+    /// The header in which the agent puts the handle, if it goes in one.
+    pub fn header(&self) -> Option<&str> {
+        match self {
+            Self::Header(name) => Some(name),
+            Self::Query(_) => None,
+            Self::Basic(_) | Self::Sigv4 { .. } | Self::Oauth(_) => Some("authorization"),
+        }
+    }
+}

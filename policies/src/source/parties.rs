@@ -1,0 +1,164 @@
+//! `[parties]`.
+
+use std::collections::BTreeMap;
+
+use http::HeaderName;
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
+
+use super::document::Field;
+use super::{MAX_SIZE, ReadFile, SourceError, routes, text};
+use crate::names::is_word;
+use crate::{Address, Credential, Grantee, Memory, Oauth, Party, PartyName, Policy, Route, SecretName};
+
+/// Headers that frame or route a request, and so are the gateway's to write.
+const RESERVED_HEADERS: [&str; 6] =
+    ["connection", "content-length", "host", "proxy-authorization", "transfer-encoding", "upgrade"];
+
+pub fn all(table: &Field<'_>, read_file: ReadFile<'_>) -> Result<BTreeMap<PartyName, Party>, SourceError> {
+    let mut parties = BTreeMap::<PartyName, Party>::new();
+    for field in table.fields()? {
+        let name: PartyName = field.parsed_key()?;
+        if Policy::default().declares(&name) || !matches!(field.parsed_key()?, Grantee::Party(_)) {
+            return Err(field.error(format_args!("{name} is built in; give this party another name")));
+        }
+        let party = party(&field, read_file)?;
+        if let Some((twin, _)) = parties.iter().find(|(_, other)| other.url == party.url) {
+            return Err(
+                field.error(format_args!("{name} has the same url as {twin}; merge them, or add path prefixes"))
+            );
+        }
+        parties.insert(name, party);
+    }
+    Ok(parties)
+}
+
+fn party(table: &Field<'_>, read_file: ReadFile<'_>) -> Result<Party, SourceError> {
+    let (mut url, mut ca, mut secrets, mut host_may_read) = (None, None, BTreeMap::new(), false);
+    let (mut api, mut aliases, mut listed, mut usual) = (None, Vec::new(), None, Route::default());
+    let fields = table.fields()?;
+    if fields.iter().any(|field| field.key == "api") {
+        usual.memory = Memory::None;
+    }
+    for field in fields {
+        match field.key.as_str() {
+            "url" => url = Some((field.parsed::<Address>()?, field)),
+            "ca" => ca = Some(certificates(&field, read_file)?),
+            "secrets" => secrets = field.fields()?.iter().map(secret).collect::<Result<_, _>>()?,
+            "host_may_read" => host_may_read = field.flag()?,
+            "api" => api = Some(field.parsed()?),
+            "aliases" => aliases = field.list()?,
+            "routes" => listed = Some(field.items()?),
+            _ if routes::read_shared_key(&mut usual, &field)? => {}
+            _ => {
+                return Err(field.unknown(&format!(
+                    "url, ca, secrets, host_may_read, api, aliases, routes, {}",
+                    routes::SHARED_KEYS
+                )));
+            }
+        }
+    }
+    let (url, at) = table.needs("url", url)?;
+    if url.origin().host() == "cloister" {
+        return Err(at.error("the host name cloister is the supervisor's own; use the party's full name"));
+    }
+    if !url.origin().is_secure() {
+        if !secrets.is_empty() || ca.is_some() {
+            return Err(at.error("a party with secrets or a ca needs an https:// url"));
+        }
+        if !host_may_read {
+            return Err(at.error(
+                "the host can read and change all that passes to an http:// url; \
+                 use https://, or accept this with host_may_read = true",
+            ));
+        }
+    }
+    let routes = match (listed, api) {
+        (Some(listed), _) => {
+            listed.iter().map(|table| routes::route(table, usual.clone())).collect::<Result<_, _>>()?
+        }
+        (None, Some(api)) => routes::of_api(api, &url, &usual),
+        (None, None) => vec![routes::checked(table, usual)?],
+    };
+    Ok(Party { url, ca, secrets, api, aliases, routes })
+}
+
+/// No value is echoed here: a mistake is often the secret itself, pasted in place of where it goes.
+fn secret(field: &Field<'_>) -> Result<(SecretName, Credential), SourceError> {
+    let unclear = || {
+        field.error(format_args!(
+            "{} must name the header that carries it, such as \"Authorization\", or be a table with one of basic, \
+             query, sigv4 and oauth",
+            field.key
+        ))
+    };
+    if !field.is_table() {
+        let header = field.text()?.parse::<HeaderName>().ok().filter(|name| !RESERVED_HEADERS.contains(&name.as_str()));
+        return Ok((field.parsed_key()?, Credential::Header(header.ok_or_else(unclear)?.to_string())));
+    }
+    let fields = field.fields()?;
+    let [how] = &fields[..] else { return Err(unclear()) };
+    let credential = match how.key.as_str() {
+        "basic" if !how.text()?.contains(|character: char| character == ':' || character.is_control()) => {
+            Credential::Basic(how.text()?.to_owned())
+        }
+        "query" if is_word(how.text()?) => Credential::Query(how.text()?.to_owned()),
+        "sigv4" => match how.text()?.split_once('/') {
+            Some((region, service)) if is_word(region) && is_word(service) => {
+                Credential::Sigv4 { region: region.to_owned(), service: service.to_owned() }
+            }
+            _ => return Err(how.error("sigv4 must be a region and a service, as in \"eu-west-1/s3\"")),
+        },
+        "oauth" => Credential::Oauth(oauth(how)?),
+        _ => return Err(unclear()),
+    };
+    Ok((field.parsed_key()?, credential))
+}
+
+fn oauth(table: &Field<'_>) -> Result<Oauth, SourceError> {
+    let (mut token_url, mut client_id, mut scope, mut refresh, mut client_secret) = (None, None, None, None, None);
+    for field in table.fields()? {
+        match field.key.as_str() {
+            "token_url" => {
+                let url = Some(field.parsed::<Address>()?).filter(|url| url.origin().is_secure());
+                token_url = Some(url.ok_or_else(|| field.error("token_url must be an https:// url"))?);
+            }
+            "client_id" => client_id = Some(field.text()?.to_owned()),
+            "scope" => scope = Some(field.text()?.to_owned()),
+            "grant" if ["refresh_token", "client_credentials"].contains(&field.text()?) => {
+                refresh = Some(field.text()? == "refresh_token");
+            }
+            "grant" => return Err(field.error("grant must be refresh_token or client_credentials")),
+            "client_secret" => {
+                let unnamed = |_| field.error("client_secret must be the name of a secret, and never its value");
+                client_secret = Some(field.text()?.parse().map_err(unnamed)?);
+            }
+            _ => return Err(field.unknown("token_url, client_id, grant, scope and client_secret")),
+        }
+    }
+    let (token_url, client_id) = (table.needs("token_url", token_url)?, table.needs("client_id", client_id)?);
+    Ok(Oauth { token_url, client_id, scope, refresh: table.needs("grant", refresh)?, client_secret })
+}
+
+/// Only the certificates, written afresh: a key saved in the same file must not reach the claim or the ledger.
+fn certificates(field: &Field<'_>, read_file: ReadFile<'_>) -> Result<String, SourceError> {
+    let name = field.text()?;
+    let bytes = read_file(name).map_err(|error| {
+        field.error(format_args!("cannot read {name:?}: {error}; the path is relative to the policy file"))
+    })?;
+    if bytes.len() > MAX_SIZE {
+        return Err(field.error(format_args!("{name:?} is over the limit of {MAX_SIZE} bytes")));
+    }
+    let found = if bytes.starts_with(&[0x30, 0x82]) {
+        vec![CertificateDer::from(bytes)]
+    } else {
+        let text = text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned());
+        let lines: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
+        CertificateDer::pem_slice_iter(lines.as_bytes()).collect::<Result<_, _>>().unwrap_or_default()
+    };
+    if found.is_empty() || found.iter().any(|der| webpki::anchor_from_trusted_cert(der).is_err()) {
+        return Err(field.error(format_args!("{name:?} holds no readable certificate; give the CA's, as PEM or DER")));
+    }
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    Ok(found.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config)).collect())
+}

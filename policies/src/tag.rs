@@ -1,0 +1,159 @@
+//! What private data is called.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Invalid;
+use crate::names::{as_text, is_dotted};
+
+const MAX_CATEGORY: usize = 128;
+const EXPECTED: &str = "a tag: write a category such as customer.record, customer.* or *, then @ and whom it is about, \
+    if that is known, as in customer.record@customer:42";
+
+/// Some private data, written `[owner/]category[@subject][#item]`.
+///
+/// A tag is also a pattern. A part that is left out, or that ends in `*`, stands for all that it could be; so a label
+/// can be widened, and only as wide a grant then covers it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag {
+    /// `None` is the owner of the run.
+    owner: Option<String>,
+    category: String,
+    subject: Option<String>,
+    item: Option<String>,
+}
+
+impl Tag {
+    /// The tag of data that was given with none.
+    pub fn task_input() -> Self {
+        Self { category: "task.input".into(), ..Self::any() }
+    }
+
+    /// All of the run's owner's data.
+    pub fn any() -> Self {
+        Self { owner: None, category: "*".into(), subject: None, item: None }
+    }
+
+    /// Whether it is another owner's, to which none of this owner's grants, approvals or declassifiers apply.
+    pub fn is_foreign(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    /// The one person that it is about, if there is one.
+    pub fn subject(&self) -> Option<&str> {
+        self.subject.as_deref().filter(|subject| !subject.ends_with('*'))
+    }
+
+    /// The same kind of data, about anyone.
+    pub fn category(&self) -> Self {
+        Self { subject: None, item: None, ..self.clone() }
+    }
+
+    /// The same kind of data, about one person.
+    pub fn about(&self, subject: &str) -> Result<Self, Invalid> {
+        if !is_identifier(subject) {
+            return Err(Invalid::new(subject, "a subject: use up to 100 letters, digits and any of _ - . : + @"));
+        }
+        Ok(Self { subject: Some(subject.to_owned()), ..self.clone() })
+    }
+
+    /// This category, about whomever `other` is about.
+    pub fn with_subject_of(&self, other: &Self) -> Self {
+        Self { subject: other.subject.clone(), ..self.category() }
+    }
+
+    /// Whether all data that `other` could stand for is within this.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.owner == other.owner && self.parts().into_iter().zip(other.parts()).all(|(a, b)| stem_covers(a, b))
+    }
+
+    /// Whether any data could be within both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let mut parts = self.parts().into_iter().zip(other.parts());
+        self.owner == other.owner && parts.all(|(a, b)| stem_covers(a, b) || stem_covers(b, a))
+    }
+
+    /// Whether it could be about `subject`.
+    pub(crate) fn may_concern(&self, subject: &str) -> bool {
+        stem_covers(self.parts()[1], subject)
+    }
+
+    /// Ever wider forms of it: without its item, without its subject, and as all of its owner's data.
+    pub(crate) fn widenings(&self) -> [Self; 3] {
+        [Self { item: None, ..self.clone() }, self.category(), Self { owner: self.owner.clone(), ..Self::any() }]
+    }
+
+    fn parts(&self) -> [&str; 3] {
+        [&self.category, self.subject.as_deref().unwrap_or("*"), self.item.as_deref().unwrap_or("*")]
+    }
+}
+
+fn stem_covers(wide: &str, narrow: &str) -> bool {
+    wide.strip_suffix('*').map_or(wide == narrow, |stem| narrow.starts_with(stem))
+}
+
+pub(crate) fn is_identifier(text: &str) -> bool {
+    (1..=100).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.:+@".contains(&byte))
+}
+
+impl FromStr for Tag {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (owner, rest) = text.split_once('/').map_or((None, text), |(owner, rest)| (Some(owner), rest));
+        let (rest, item) = rest.split_once('#').map_or((rest, None), |(rest, item)| (rest, Some(item)));
+        let (category, subject) = rest.split_once('@').map_or((rest, None), |(rest, subject)| (rest, Some(subject)));
+        let (subject, item) = (subject.filter(|part| *part != "*"), item.filter(|part| *part != "*"));
+        let valid = owner.is_none_or(is_identifier)
+            && category.len() <= MAX_CATEGORY
+            && (category == "*" || is_dotted(category.strip_suffix(".*").unwrap_or(category)))
+            && subject.into_iter().chain(item).all(|part| is_identifier(part.strip_suffix('*').unwrap_or(part)));
+        let own = |part: Option<&str>| part.map(str::to_owned);
+        let tag = || Self { owner: own(owner), category: category.to_owned(), subject: own(subject), item: own(item) };
+        valid.then(tag).ok_or_else(|| Invalid::new(text, EXPECTED))
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.owner.iter().try_for_each(|owner| write!(f, "{owner}/"))?;
+        f.write_str(&self.category)?;
+        self.subject.iter().try_for_each(|subject| write!(f, "@{subject}"))?;
+        self.item.iter().try_for_each(|item| write!(f, "#{item}"))
+    }
+}
+
+as_text!(Tag);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tag(text: &str) -> Tag {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn a_tag_covers_whole_words_of_its_own_owner() {
+        for (wide, narrow) in [("a.b", "a.b@c:1#d"), ("a.*", "a.b.c"), ("*", "a"), ("a@c:*", "a@c:1"), ("o/*", "o/a")] {
+            assert!(tag(wide).covers(&tag(narrow)) && !tag(narrow).covers(&tag(wide)), "{wide} {narrow}");
+            assert!(tag(narrow).overlaps(&tag(wide)));
+        }
+        for (one, other) in [("a", "a.b"), ("a.*", "a"), ("a.*", "ab.c"), ("a@c:1", "a@c:12"), ("*", "o/a")] {
+            assert!(!tag(one).overlaps(&tag(other)), "{one} {other}");
+        }
+        assert!(tag("a.*@c:1").overlaps(&tag("a.b")) && !tag("a.*@c:1").covers(&tag("a.b")));
+    }
+
+    #[test]
+    fn a_tag_reads_back_and_malformed_ones_are_refused() {
+        for text in ["a", "did:key:z6Mk/a.b@customer:ann@example.com#card"] {
+            assert_eq!(tag(text).to_string(), text);
+        }
+        for text in ["", "a..b", ".a", "a b", "a*", "*.a", "a.*.b", "a@", "a@b*c", "/a", "a#", &"a".repeat(129)] {
+            assert!(text.parse::<Tag>().is_err(), "{text}");
+        }
+        assert!(tag("a").about("c:*").is_err());
+    }
+}

@@ -1,0 +1,169 @@
+//! What the verifier does for an admitted sandbox: it keeps the log, spends what must be spent, and answers from the
+//! owner's lasting stores.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cloister_attestation::{Assurance, Measurement};
+use cloister_identity::{Blob, Did, Digest, Signed, frame};
+use cloister_ledger::{Breach, Run};
+use cloister_policies::{Credential, Name, PartyName, SecretName};
+use cloister_protocol::Failure;
+use cloister_protocol::record::{Event, Record};
+use cloister_protocol::vault::Collection;
+use cloister_protocol::verifier::{Declined, Detail, Granted, Reply, Request, Secret, Standing};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsStream;
+
+use crate::release::Applicant;
+use crate::store::{Act, Logging, Mandate, Told};
+use crate::verifier::now;
+use crate::{Error, Verifier};
+
+/// A sandbox that has its secrets. It can disclose nothing unless [`Admitted::keep_log`] is running.
+pub struct Admitted<S> {
+    pub(crate) sandbox: TlsStream<S>,
+    pub(crate) state: Conversation,
+}
+
+pub(crate) struct Conversation {
+    pub verifier: Verifier,
+    pub mandate: Mandate,
+    pub sandbox: Did,
+    pub run: Run,
+    pub attested: Credentials,
+    pub collections: BTreeMap<Name, Collection>,
+    /// What the sandbox was last sent of each of these.
+    pub standing: Arc<Standing>,
+    pub stored_secrets: BTreeMap<SecretName, Secret>,
+    pub recalled: BTreeMap<PartyName, Told>,
+}
+
+/// What release rules ask of a sandbox, apart from its policy.
+#[derive(Clone, Copy)]
+pub(crate) struct Credentials {
+    pub workload: Digest,
+    pub measurement: Measurement,
+    pub has_reference_value: bool,
+    pub assurance: Assurance,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Admitted<S> {
+    /// Logs the sandbox's records, each before it is acknowledged. Returns `Ok` once the run is sealed.
+    pub async fn keep_log(mut self) -> Result<(), Error> {
+        let ended = self.converse().await;
+        let Conversation { verifier, sandbox, .. } = &self.state;
+        ended.and(verifier.store.withdraw_questions(*sandbox).await)
+    }
+
+    async fn converse(&mut self) -> Result<(), Error> {
+        let mut first_error = None;
+        while !self.state.run.is_sealed() {
+            let request = frame::read(&mut self.sandbox).await?;
+            let mut reply = Reply { now: 0, standing: None, secrets: BTreeMap::new(), outcome: Ok(Granted::Nothing) };
+            if let Err(error) = self.state.answer(request, &mut reply).await {
+                reply.outcome = Err(Declined::Failed(Failure::new(&error)));
+                first_error.get_or_insert(error);
+            }
+            frame::write(&mut self.sandbox, &Reply { now: now().unix(), ..reply }).await?;
+        }
+        first_error.map_or(Ok(()), Err)
+    }
+}
+
+impl Conversation {
+    async fn answer(&mut self, request: Request, reply: &mut Reply) -> Result<(), Error> {
+        let (store, owner) = (&self.verifier.store, &self.mandate.owner);
+        let granted = match request {
+            Request::Log { records, detail } => return self.log(records, detail, reply).await,
+            Request::Recall(name) => {
+                let party = self.run.policy().parties().get(&name).ok_or(Breach::Undeclared)?;
+                let told = store.told(owner, party).await?;
+                if self.recalled.get(&name) == Some(&told) {
+                    return Ok(());
+                }
+                let label = store.open_told(owner, &told)?;
+                self.recalled.insert(name, told);
+                Some(Granted::Remembered(label))
+            }
+            Request::Fetch { collection, id } => {
+                let tagged = self.collections.get(&collection).ok_or(Breach::Undeclared)?.clone();
+                store.fetch(self.mandate.clone(), collection, tagged, id).await?.map(Blob).map(Granted::Fetched)
+            }
+            Request::Answer(question) => store.answer_to(self.sandbox, question).await?.map(Granted::Answered),
+            Request::Rotate { name, value } => return self.keep_refresh_token(name, value).await,
+        };
+        reply.outcome = Ok(granted.unwrap_or(Granted::Nothing));
+        Ok(())
+    }
+
+    async fn log(&mut self, records: Vec<Signed<Record>>, detail: Detail, reply: &mut Reply) -> Result<(), Error> {
+        let mut run = self.run.clone();
+        let mut events = records.iter().map(|record| run.apply(record)).collect::<Result<Vec<_>, _>>()?;
+        let act = match (events.pop(), detail) {
+            (Some(Event::LeaseOpened(lease)), Detail::Told(label)) => Act::Open(lease, label),
+            (Some(Event::Asked { question, .. }), Detail::Asked(asked)) if asked.digest() == question => {
+                Act::Ask(asked)
+            }
+            (Some(Event::Declassified { millibits, .. }), Detail::Declassified(tags)) => {
+                Act::Declassify(tags, millibits)
+            }
+            (last, _) => {
+                events.extend(last);
+                Act::None
+            }
+        };
+        if events
+            .iter()
+            .any(|event| matches!(event, Event::LeaseOpened(_) | Event::Asked { .. } | Event::Declassified { .. }))
+        {
+            return Err(Error::bad_request("a record that spends something must come last, with its detail"));
+        }
+        if matches!(act, Act::Open(..)) {
+            reply.secrets = self.changed_secrets().await?;
+        }
+        let (mandate, known) = (self.mandate.clone(), self.standing.clone());
+        let logging =
+            Logging { mandate, sandbox: self.sandbox, run: self.run.terms(), known, records, act, time: now() };
+        let (standing, outcome) = self.verifier.store.log_records(logging).await?;
+        if standing != *self.standing {
+            self.standing = Arc::new(standing.clone());
+            reply.standing = Some(standing);
+        }
+        reply.outcome = outcome.map(|()| {
+            self.run = run;
+            Granted::Nothing
+        });
+        Ok(())
+    }
+
+    /// A value whose new rule would not release it is not sent, and the sandbox keeps the old one.
+    async fn changed_secrets(&mut self) -> Result<BTreeMap<SecretName, Secret>, Error> {
+        let (mut changed, applicant) = (BTreeMap::new(), self.attested.applying(self.run.policy()));
+        for (name, sent) in &self.stored_secrets {
+            let stored = self.verifier.stored_secret(&self.mandate.owner, name).await?;
+            let fresh = stored.filter(|(rule, value)| value != sent && rule.releases(name, &applicant).is_ok());
+            changed.extend(fresh.map(|(_, value)| (name.clone(), value)));
+        }
+        self.stored_secrets.extend(changed.clone());
+        Ok(changed)
+    }
+
+    /// A secret that was given for this run alone is never stored, so its replacement ends with the run.
+    async fn keep_refresh_token(&mut self, name: SecretName, value: Secret) -> Result<(), Error> {
+        let is_refresh = |credential: &Credential| matches!(credential, Credential::Oauth(oauth) if oauth.refresh);
+        if !self.run.policy().parties().values().any(|party| party.secrets.get(&name).is_some_and(is_refresh)) {
+            return Err(Breach::Undeclared.into());
+        }
+        let Some(sent) = self.stored_secrets.get_mut(&name) else { return Ok(()) };
+        let old = std::mem::replace(sent, value.clone());
+        self.verifier.replace_secret(&self.mandate.owner, name, old, value).await
+    }
+}
+
+impl Credentials {
+    pub fn applying(self, policy: &cloister_policies::Policy) -> Applicant<'_> {
+        let Self { workload, measurement, has_reference_value, assurance } = self;
+        Applicant { workload, policy, measurement, has_reference_value, assurance }
+    }
+}
