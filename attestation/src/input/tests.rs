@@ -135,12 +135,12 @@ fn damage_is_named() {
     let (hex, base64) = (hex::encode(report), BASE64_STANDARD.encode(report));
     let collateral = &cloister_samples::tdx().files["collateral.json"];
     for (part, reason, words) in [
-        (hex[1..].as_bytes(), MalformedEvidence, "a digit is missing"),
+        (&hex.as_bytes()[1..], MalformedEvidence, "a digit is missing"),
         (hex.replacen('0', "O", 1).as_bytes(), MalformedEvidence, "the character `O`"),
-        (hex[..2000].as_bytes(), MalformedEvidence, "the SNP report is damaged: it ends early"),
-        (base64[..1001].as_bytes(), MalformedEvidence, "cut short"),
+        (&hex.as_bytes()[..2000], MalformedEvidence, "the SNP report is damaged: it ends early"),
+        (&base64.as_bytes()[..1001], MalformedEvidence, "cut short"),
         (base64.replacen('A', "*", 1).as_bytes(), MalformedEvidence, "the character `*`"),
-        (chain[..1000].as_bytes(), MalformedEvidence, "no END line"),
+        (&chain.as_bytes()[..1000], MalformedEvidence, "no END line"),
         (chain.replacen("MII", "M?I", 1).as_bytes(), MalformedEvidence, "not valid base64"),
         (chain.replace("CERTIFICATE", "PRIVATE KEY").as_bytes(), UnsupportedEvidence, "PRIVATE KEY"),
         (&clean.parts[2][..700], MalformedEvidence, "cut short"),

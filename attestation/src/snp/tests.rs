@@ -27,7 +27,7 @@ fn vlek(vendor: &mut Blueprint) {
     vendor.leaf_extensions.insert(&[5], tagged(0x16, b"cloud.example"));
 }
 
-fn signed_by_vlek(report: &mut Vec<u8>) {
+fn signed_by_vlek(report: &mut [u8]) {
     put(report, 0x48, &[1 << 2]);
 }
 
@@ -241,16 +241,17 @@ fn a_vcek_names_the_reports_chip() {
 
 #[test]
 fn a_vlek_names_a_provider_and_no_chip() {
-    assert_eq!(snp(vlek, signed_by_vlek).claims()["host"], "provider:cloud.example");
+    assert_eq!(snp(vlek, |report| signed_by_vlek(report)).claims()["host"], "provider:cloud.example");
     snp(vlek, as_is).fails("certificate_chain", SigningKeyMismatch, "is a SEV-VLEK");
-    snp(as_is, signed_by_vlek).fails("certificate_chain", SigningKeyMismatch, "is a SEV-VCEK");
+    snp(as_is, |report| signed_by_vlek(report)).fails("certificate_chain", SigningKeyMismatch, "is a SEV-VCEK");
     let changes: [fn(&mut Blueprint); 3] = [
         |it| it.chip_id[0] = 1,
         |it| drop(it.leaf_extensions.remove(&[5][..])),
         |it| drop(it.leaf_extensions.insert(&[4], vec![1; 64])),
     ];
     for change in changes {
-        let spoiled = snp(|vendor| [vlek, change].iter().for_each(|step| step(vendor)), signed_by_vlek);
+        let spoiled =
+            snp(|vendor| [vlek, change].iter().for_each(|step| step(vendor)), |report| signed_by_vlek(report));
         spoiled.fails("chip_id", ChipIdMismatch, "a provider and no chip");
     }
 }
