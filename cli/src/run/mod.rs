@@ -123,7 +123,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let attempt = async {
         let owner = arguments.verifier.owner(&home, &arguments.sources).await?;
         owner.check(&job).await?;
-        let origins: Vec<_> = job.policy.parties().values().map(|party| party.url.origin()).collect();
+        let origins = placement::origins(&job.policy);
         let (_own_host, placement) = placement::arrange(&arguments.sandbox, arguments.memory, &origins, &home)?;
         anyhow::Ok(owner.run(&job, &placement, &mut terminal, interrupt.clone().wait()).await?)
     };

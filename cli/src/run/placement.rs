@@ -1,6 +1,5 @@
 //! Decides where a job runs, and predicts what that sandbox must prove.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +10,6 @@ use cloister_attestation::{Policy, Tee};
 use cloister_client::{Host, Placement};
 use cloister_host::service;
 use cloister_image::{FileDigest, FirmwareList, LaunchPlan, Shape};
-use cloister_policies::Address;
 use cloister_policies::Origin;
 use cloister_protocol::host_api::{Backend, Launch};
 use cloister_verifier::Expectation;
@@ -88,6 +86,13 @@ fn remote_host(url: &str, options: &Sandbox) -> anyhow::Result<Host> {
     );
     let token = env::var("CLOISTER_HOST_TOKEN").ok();
     Ok(Host::new(url, &token.context("--host needs that host's token in CLOISTER_HOST_TOKEN; ask its operator")?)?)
+}
+
+/// Those of the parties, and of the servers from which their tokens are bought.
+pub fn origins(policy: &cloister_policies::Policy) -> Vec<&Origin> {
+    let parties = policy.parties().values();
+    let for_secrets = parties.clone().flat_map(|party| party.secrets.keys()).flat_map(|name| policy.uses_of(name));
+    parties.map(|party| &party.url).chain(for_secrets.map(|placed| placed.url)).map(|url| url.origin()).collect()
 }
 
 /// The run's own host offers just what the run names.
