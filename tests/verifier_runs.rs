@@ -190,7 +190,7 @@ fn once_there_is_a_reference_value_only_listed_images_run() {
 
     site.interrupted_by(|| drop(site.on_this_image(&["reference", "expire"]).ok())).ok();
     site.run().fails(125, &["reference_expired"]);
-    assert_eq!(site.scene.insurer.bodies(), [site.scene.record.clone()]);
+    assert_eq!(site.scene.insurer.bodies(), [site.scene.record.as_str()]);
     assert_eq!(reasons(&site.audit()), ["unknown_measurement", "reference_expired"]);
 }
 

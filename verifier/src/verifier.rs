@@ -30,9 +30,11 @@ pub struct Verifier {
     pub(crate) authenticator: Arc<Authenticator>,
     pub(crate) collateral: Option<Arc<Collateral>>,
     simulate: bool,
-    /// By digest, with the default under `None`. A long list of hosts takes longer to parse than evidence to judge.
-    policies: Arc<Mutex<HashMap<Option<Digest>, Arc<Hashed<Policy>>>>>,
+    policies: Arc<Mutex<ParsedPolicies>>,
 }
+
+/// By digest, with the default under `None`. A long list of hosts takes longer to parse than evidence to judge.
+type ParsedPolicies = HashMap<Option<Digest>, Arc<Hashed<Policy>>>;
 
 /// What an owner requires of a sandbox's evidence.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
