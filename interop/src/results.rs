@@ -6,7 +6,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
+use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use ciborium::Value as Cbor;
 use cloister_attestation::simulate::{Launch, Processor};
 use cloister_attestation::{Measurement, Tee};
 use ear::{Algorithm, Ear, RawValue, TrustTier};
@@ -44,6 +46,21 @@ fn output(command: &mut Command) -> String {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap()
+}
+
+/// Checks a COSE_Sign1 as RFC 9052 spells it out, with none of the code that made it.
+fn verified_payload(cose: &[u8], jwk: &str) -> Vec<u8> {
+    let (tag, message) = ciborium::from_reader::<Cbor, _>(cose).unwrap().into_tag().unwrap();
+    let [protected, _, payload, signature]: [Cbor; 4] = message.into_array().unwrap().try_into().unwrap();
+    let jwk: Value = serde_json::from_str(jwk).unwrap();
+    let header: Cbor = ciborium::from_reader(&protected.as_bytes().unwrap()[..]).unwrap();
+    let eddsa_and_key = vec![(1.into(), (-8).into()), (4.into(), text(&jwk["kid"]).as_bytes().into())];
+    assert_eq!((tag, header), (18, Cbor::Map(eddsa_and_key)));
+    let mut signed = Vec::new();
+    ciborium::into_writer(&("Signature1", protected, Cbor::Bytes(Vec::new()), &payload), &mut signed).unwrap();
+    let key = UnparsedPublicKey::new(&ED25519, BASE64_URL_SAFE_NO_PAD.decode(text(&jwk["x"])).unwrap());
+    key.verify(&signed, signature.as_bytes().unwrap()).unwrap();
+    payload.into_bytes().unwrap()
 }
 
 impl Served {
@@ -126,7 +143,7 @@ fn the_ear_crate_reads_the_same_result_from_jwt_and_cose() {
         let key = served.curl("/v1/jwks?owner=acme", None)["keys"][0].to_string();
         let cose = BASE64_STANDARD.decode(text(&result["cose"])).unwrap();
         let ear = Ear::from_jwt_jwk(text(&result["jwt"]), Algorithm::EdDSA, key.as_bytes()).unwrap();
-        assert_eq!(ear, Ear::from_cose_jwk(&cose, Algorithm::EdDSA, key.as_bytes()).unwrap());
+        assert_eq!(ear, ciborium::from_reader::<Ear, _>(&verified_payload(&cose, &key)[..]).unwrap());
         ear.validate().unwrap();
         let cpu = &ear.submods["cpu0"];
         assert_eq!((ear.profile.as_str(), &cpu.status), (ear::EAR_PROFILE, &status));
