@@ -79,7 +79,8 @@ fn the_router_and_the_openapi_document_agree_on_every_call_and_role() {
                 assert!(code != "unknown_call" && code != "unauthenticated", "{line}");
                 assert_eq!(code != "forbidden", listed || security.is_empty(), "{line} as {role}");
                 let reads = method == "GET" && !path.contains("runs") || path.ends_with("dry-run");
-                assert!(*role == "owner" || reads || code == "forbidden", "{line} as {role}");
+                let approves = *role == "approver" && path == "/v1/approvals/answer";
+                assert!(*role == "owner" || reads || approves || code == "forbidden", "{line} as {role}");
             }
         }
     }
