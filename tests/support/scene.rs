@@ -3,10 +3,17 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
+use std::time::SystemTime;
 
+use cloister_attestation::simulate::Processor;
 use tempfile::TempDir;
 
 use super::{Finished, Mock, canary, cloister, finish, image};
+
+/// Making one takes seconds, so the scenes share theirs.
+static SIMULATOR: LazyLock<Vec<u8>> =
+    LazyLock::new(|| Processor::generate(SystemTime::now().into()).unwrap().to_bytes());
 
 pub struct Scene {
     pub record: String,
@@ -30,6 +37,7 @@ impl Scene {
         let folder = TempDir::new().unwrap();
         let scene = Self { record: canary(), key: canary(), insurer, analytics, stranger, backend, folder };
         fs::create_dir(scene.path("tmp")).unwrap();
+        scene.write("home/host/simulator.key", &*SIMULATOR);
         scene.write("record", &scene.record);
         scene.write("ca.pem", Mock::ca());
         scene.grant(&["insurer", "caller"]);

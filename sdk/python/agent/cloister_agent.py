@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 Handle = NewType("Handle", str)
-"""Stands for a value that has not been read. It is plain text, so it can go in a prompt, a request or a child's call."""
+"""Stands for a value that has not been read. It is text, so it can go in a prompt, a request or a child's call."""
 
 _Choice = TypeVar("_Choice")
 
@@ -127,14 +127,22 @@ def declassify(
 
 
 def _bounds(ceiling: Sequence[str], untrusted: bool, seconds: float) -> dict[str, Any]:
-    return {"ceiling": [ceiling] if isinstance(ceiling, str) else list(ceiling), "untrusted": untrusted, "seconds": seconds}
+    return {
+        "ceiling": [ceiling] if isinstance(ceiling, str) else list(ceiling),
+        "untrusted": untrusted,
+        "seconds": seconds,
+    }
 
 
 def _describe(function: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any]:
     module = sys.modules[function.__module__]
     if getattr(module, function.__name__, None) is not function:
         raise TypeError("a child can only call a function that is defined at the top of a module")
-    place = {"module": module.__spec__.name} if module.__spec__ and module.__name__ != "__child__" else {"file": module.__file__}
+    place = (
+        {"module": module.__spec__.name}
+        if module.__spec__ and module.__name__ != "__child__"
+        else {"file": module.__file__}
+    )
     return {**place, "function": function.__name__, "arguments": list(arguments)}
 
 
@@ -156,7 +164,9 @@ def _ask(path: str, order: dict[str, Any] | None = None) -> Any:
     """JSON where the answer says that it is, and bytes otherwise."""
     connection = http.client.HTTPConnection("cloister")
     try:
-        connection.request("GET" if order is None else "POST", path, None if order is None else json.dumps(order).encode())
+        connection.request(
+            "GET" if order is None else "POST", path, None if order is None else json.dumps(order).encode()
+        )
         response = connection.getresponse()
         body = response.read()
     finally:
