@@ -1,5 +1,7 @@
 //! The verifier's SQLite database, behind an async interface. One thread owns the connection.
 
+#[cfg(feature = "backfill")]
+mod backfill;
 mod budgets;
 mod grants;
 mod history;

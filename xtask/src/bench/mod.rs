@@ -1,6 +1,7 @@
 //! Each benchmark measures Cloister and a baseline in turns, so that both meet the same noise.
 
 mod boot;
+mod flow;
 mod run;
 mod service;
 mod verify;
@@ -18,12 +19,16 @@ pub struct Arguments {
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    flow: flow::Options,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Name {
     /// Launch to init, with our firmware against OVMF
     Boot,
+    /// Requests, uploads, compartments and decisions, against nginx, bubblewrap and a short ledger
+    Flow,
     /// A whole `cloister run` against a bare boot
     Run,
     /// Stored appraisals over HTTPS: the last rows of `verify` alone
@@ -45,6 +50,7 @@ pub struct Row {
 pub fn run(arguments: Arguments) -> Result<()> {
     let rows: Vec<Row> = match arguments.name {
         Name::Boot => boot::rows()?,
+        Name::Flow => flow::rows(&arguments.flow)?,
         Name::Run => run::rows()?,
         Name::Service => service::rows()?,
         Name::Verify => verify::rows()?.into_iter().chain(service::rows()?).collect(),
