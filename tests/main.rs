@@ -16,6 +16,7 @@ mod handles;
 mod impostors;
 mod launch;
 mod leaks;
+mod proxy;
 mod remote_host;
 mod run;
 mod streams;

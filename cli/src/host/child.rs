@@ -7,9 +7,9 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, anyhow};
 
-use super::Listening;
+use super::{Listening, NO_PROXY_VARIABLES, PROXY_VARIABLES};
 
-/// All that the host gets of the caller's environment, which holds the secrets.
+/// With the proxy's variables, all that the host gets of the caller's environment, which holds the secrets.
 const PASSED_ON: [&str; 4] = ["PATH", "TMPDIR", "LD_LIBRARY_PATH", "CLOISTER_QEMU"];
 
 /// It ends, with its sandboxes, when this is dropped or this process dies.
@@ -22,7 +22,8 @@ impl ChildHost {
     pub fn start(home: &Path, cache: &Path, options: &[OsString]) -> anyhow::Result<(Self, Listening)> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["host", "serve", "--for-parent", "--listen", "127.0.0.1:0"]).args(options);
-        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| PASSED_ON.iter().any(|passed| name == passed)));
+        let passed_on = PASSED_ON.into_iter().chain(PROXY_VARIABLES).chain(NO_PROXY_VARIABLES);
+        command.env_clear().envs(passed_on.filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs([("CLOISTER_HOME", home), ("CLOISTER_CACHE", cache)]);
         // Ctrl-C must not reach it before the run has sealed its log.
         #[cfg(unix)]

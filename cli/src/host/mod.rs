@@ -9,13 +9,17 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use cloister_attestation::{Fingerprint, Tee};
-use cloister_host::service::{self, Allowance, Config};
+use cloister_host::service::{self, Allowance, Config, Proxy};
 use cloister_image::{PciAddress, Store};
 use serde::{Deserialize, Serialize};
 
 pub use self::child::ChildHost;
 use crate::interrupt::Interrupt;
 use crate::places;
+
+/// In each pair, the first that is set counts.
+const PROXY_VARIABLES: [&str; 2] = ["https_proxy", "HTTPS_PROXY"];
+const NO_PROXY_VARIABLES: [&str; 2] = ["no_proxy", "NO_PROXY"];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,6 +37,12 @@ pub struct Serve {
     /// Let sandboxes reach this private, loopback or link-local destination
     #[arg(long, value_name = "HOST:PORT|RANGE")]
     allow: Vec<Allowance>,
+    /// Reach parties through this HTTP proxy, or through none if it is empty [default: HTTPS_PROXY]
+    #[arg(long, value_name = "URL")]
+    proxy: Option<String>,
+    /// Domains, addresses and ranges to reach directly, as loopback is [default: NO_PROXY]
+    #[arg(long, value_name = "LIST")]
+    no_proxy: Option<String>,
     /// Offer this firmware in place of an image's own
     #[arg(long, value_name = "FILE")]
     firmware: Vec<PathBuf>,
@@ -70,8 +80,20 @@ impl Command {
 }
 
 impl Serve {
+    fn proxy(&self) -> anyhow::Result<Option<Proxy>> {
+        let setting = |option: &Option<String>, variables: [&'static str; 2]| {
+            let inherited = variables.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
+            let mut inherited = inherited.filter(|(_, value)| !value.is_empty());
+            option.clone().map(|value| ("--proxy", value)).or_else(|| inherited.next()).unwrap_or_default()
+        };
+        let ((source, url), (_, exceptions)) =
+            (setting(&self.proxy, PROXY_VARIABLES), setting(&self.no_proxy, NO_PROXY_VARIABLES));
+        let proxy = (!url.trim().is_empty()).then(|| Proxy::new(&url, &exceptions));
+        proxy.transpose().with_context(|| format!("cannot use the proxy in {source}"))
+    }
+
     async fn until(self, interrupt: Interrupt) -> anyhow::Result<()> {
-        let home = places::home()?;
+        let (home, proxy) = (places::home()?, self.proxy()?);
         let listener = tokio::net::TcpListener::bind(self.listen).await;
         let listener =
             listener.with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
@@ -82,7 +104,7 @@ impl Serve {
         let mut config = Config::new(Store::open(places::cache()?)?, token.clone());
         config.simulator = self.simulate.then(|| service::simulator(&home)).transpose()?;
         (config.allow, config.firmware, config.gpus) = (self.allow, self.firmware, self.gpu);
-        config.max_sandboxes = self.max_sandboxes.into();
+        (config.proxy, config.max_sandboxes) = (proxy, self.max_sandboxes.into());
 
         let roots =
             config.simulator.iter().flat_map(|simulator| [Tee::Snp, Tee::Tdx].map(|tee| (tee, simulator.root(tee))));

@@ -10,6 +10,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use tokio::net::{TcpStream, lookup_host};
 
+use super::Proxy;
+
 const DIAL_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Special-purpose ranges of IPv4, and those inside IPv6's global range that can tunnel to them.
@@ -47,27 +49,37 @@ pub enum Allowance {
 #[error("write HOST:PORT, or a range such as 10.1.0.0/16")]
 pub struct InvalidAllowance;
 
-pub struct Egress(Vec<Allowance>);
+pub struct Egress {
+    allowances: Vec<Allowance>,
+    proxy: Option<Proxy>,
+}
 
 impl Egress {
-    pub fn new(allowances: &[Allowance]) -> Self {
-        Self(allowances.to_vec())
+    pub fn new(allowances: &[Allowance], proxy: Option<Proxy>) -> Self {
+        Self { allowances: allowances.to_vec(), proxy }
     }
 
-    /// Connects to the very addresses that were judged, so that a name cannot change its answer in between.
+    /// Connects to the very addresses that were judged, so that a name cannot change its answer in between. A proxy
+    /// too is given the address, unless the operator has allowed the name whatever it resolves to.
     pub async fn dial(&self, host: &str, port: u16) -> io::Result<TcpStream> {
-        let resolved = lookup_host((host, port)).await;
-        let resolved =
-            resolved.map_err(|error| io::Error::other(format!("the host cannot resolve the name: {error}")))?;
+        let proxy = self.proxy.as_ref().filter(|proxy| proxy.carries(host, port));
+        if let Some(proxy) = proxy.filter(|_| self.is_named(host, port)) {
+            return patiently(proxy.tunnel(host, port)).await;
+        }
+        let resolved = lookup_host((host, port)).await.map_err(|error| {
+            let hint = proxy.map_or("", |_| "; its operator can leave that to the proxy with --allow HOST:PORT");
+            io::Error::other(format!("the host cannot resolve the name: {error}{hint}"))
+        })?;
         let mut outcome = Err(io::Error::other(
             "the host does not dial private, loopback or link-local addresses; its operator can add this one with --allow",
         ));
         for address in resolved.filter(|address| self.permits(host, *address)) {
-            outcome = tokio::time::timeout(DIAL_PATIENCE, TcpStream::connect(address))
-                .await
-                .unwrap_or_else(|late| Err(late.into()));
-            if let Ok(connection) = &outcome {
-                connection.set_nodelay(true)?;
+            let ip = address.ip().to_string();
+            outcome = match proxy.filter(|proxy| proxy.carries(&ip, port)) {
+                Some(proxy) => patiently(proxy.tunnel(&ip, port)).await,
+                None => patiently(TcpStream::connect(address)).await,
+            };
+            if outcome.is_ok() {
                 break;
             }
         }
@@ -77,11 +89,23 @@ impl Egress {
     fn permits(&self, name: &str, address: SocketAddr) -> bool {
         let ip = as_routed(address.ip());
         is_public(ip)
-            || self.0.iter().any(|allowance| match allowance {
-                Allowance::Named { host, port } => host.eq_ignore_ascii_case(name) && *port == address.port(),
-                Allowance::Range(range) => range.contains(&ip),
-            })
+            || self.is_named(name, address.port())
+            || self
+                .allowances
+                .iter()
+                .any(|allowance| matches!(allowance, Allowance::Range(range) if range.contains(&ip)))
     }
+
+    fn is_named(&self, name: &str, wanted: u16) -> bool {
+        self.allowances.iter().any(|allowance| {
+            matches!(allowance, Allowance::Named { host, port } if host.eq_ignore_ascii_case(name) && *port == wanted)
+        })
+    }
+}
+
+async fn patiently(connecting: impl Future<Output = io::Result<TcpStream>>) -> io::Result<TcpStream> {
+    let connection = tokio::time::timeout(DIAL_PATIENCE, connecting).await??;
+    connection.set_nodelay(true).map(|()| connection)
 }
 
 /// An IPv4 address written as IPv6, mapped or behind NAT64, is judged as IPv4.
@@ -123,7 +147,8 @@ mod tests {
 
     /// Only judges: nothing is dialled.
     fn permits(allowed: &[&str], name: &str, address: &str) -> bool {
-        Egress(allowed.iter().map(|text| text.parse().unwrap()).collect()).permits(name, address.parse().unwrap())
+        let allowances = allowed.iter().map(|text| text.parse().unwrap()).collect();
+        Egress { allowances, proxy: None }.permits(name, address.parse().unwrap())
     }
 
     #[test]

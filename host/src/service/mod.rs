@@ -3,6 +3,7 @@
 mod api;
 mod egress;
 mod machine;
+mod proxy;
 mod relay;
 mod sandbox;
 
@@ -23,6 +24,7 @@ use tokio::net::TcpListener;
 use self::egress::Egress;
 pub use self::egress::{Allowance, InvalidAllowance};
 pub use self::machine::check;
+pub use self::proxy::{InvalidProxy, Proxy};
 use self::sandbox::Sandbox;
 use crate::qemu::QemuError;
 
@@ -36,6 +38,8 @@ pub struct Config {
     pub simulator: Option<Processor>,
     /// Private, loopback and link-local destinations that sandboxes may reach.
     pub allow: Vec<Allowance>,
+    /// Without one, every party is dialled directly.
+    pub proxy: Option<Proxy>,
     /// Firmware that an owner may ask for, by its hash, in place of an image's own.
     pub firmware: Vec<PathBuf>,
     /// GPUs that an owner may ask for.
@@ -82,6 +86,7 @@ impl Config {
             token,
             simulator: None,
             allow: Vec::new(),
+            proxy: None,
             firmware: Vec::new(),
             gpus: Vec::new(),
             max_sandboxes: 16,
@@ -92,8 +97,12 @@ impl Config {
 /// Serves until `stop`, then ends every sandbox.
 pub async fn serve(listener: TcpListener, config: Config, stop: impl Future<Output = ()>) -> io::Result<()> {
     let running = Arc::new(tokio::sync::Semaphore::new(config.max_sandboxes));
-    let service =
-        Arc::new(Service { egress: Egress::new(&config.allow), config, sandboxes: Mutex::default(), running });
+    let service = Arc::new(Service {
+        egress: Egress::new(&config.allow, config.proxy.clone()),
+        config,
+        sandboxes: Mutex::default(),
+        running,
+    });
     let listener = axum::serve::ListenerExt::tap_io(listener, |connection| drop(connection.set_nodelay(true)));
     let outcome = tokio::select! {
         outcome = axum::serve(listener, api::router(service.clone())) => outcome,
