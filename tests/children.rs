@@ -112,6 +112,13 @@ fn neighbours_share_nothing_and_a_child_is_confined_like_its_parent() {
                 works(lambda: open("/proc/self/comm", "w")), ctypes.CDLL(None).unshare(0x10000000), os.listdir("/input"),
                 works(lambda: fcntl.flock(python, fcntl.LOCK_SH)), works(lambda: fcntl.lockf(python, fcntl.LOCK_SH)),
             ]
+        def eavesdrop():
+            """Ways of being told that another compartment has touched a file of the image."""
+            libc, python = ctypes.CDLL(None, use_errno=True), open(sys.executable)
+            libc.mmap.restype = ctypes.c_void_p
+            mapped = ctypes.c_void_p(libc.mmap(None, 4096, 1, 1, python.fileno(), 0))
+            waited = libc.syscall(202, mapped, 0, 0x464C457F, (ctypes.c_long * 2)(0, 1000))
+            return [waited, [libc.fcntl(python.fileno(), command, 0) and ctypes.get_errno() for command in (1024, 1025, 1026)]]
         if __name__ == "__main__":
             before = look()
             agent.spawn(tainted, ceiling=["customer.record"], seconds=600)
@@ -119,7 +126,7 @@ fn neighbours_share_nothing_and_a_child_is_confined_like_its_parent() {
             assert look() == before == agent.open(agent.spawn(look)), (look(), before)
             kept = offer("parent")
             assert agent.open(agent.spawn(look)) == before and look() != before
-            print({**before, "touched": 0}, agent.open(agent.spawn(confinement)))"#;
+            print({**before, "touched": 0}, agent.open(agent.spawn(confinement)), eavesdrop())"#;
     for backend in BACKENDS {
         let scene = std::sync::Arc::new(scene(backend, ""));
         let watcher = std::sync::Arc::downgrade(&scene);
@@ -130,8 +137,30 @@ fn neighbours_share_nothing_and_a_child_is_confined_like_its_parent() {
         let output = Running::start(&mut scene.agent(&[], agent)).await_output("\n");
         let nothing = "{'files': [], 'sockets': [False, False], 'processes': 2, 'machine': [], 'touched': 0}";
         let confined = "[1000, ['0000000000000000', '0000000000000000', '1', '2'], 6, False, -1, [], False, False]";
-        assert_eq!(output, format!("{nothing} {confined}\n"), "{backend}");
+        assert_eq!(output, format!("{nothing} {confined} [0, [38, 38, 38]]\n"), "{backend}");
     }
+}
+
+#[test]
+fn running_out_of_room_for_sealed_values_ends_the_run_and_tells_no_count() {
+    let scene = scene("process", "");
+    scene.write("record", vec![b'x'; 1 << 20]);
+    let counts = [(); 4].map(|()| {
+        let run = finish(&mut scene.agent(&["--memory=1G"], "while True: agent.seal('record'); print()"));
+        assert!(run.status == 137 && run.stdout.len() > 100, "{run:#?}");
+        run.stdout.len()
+    });
+    assert!(counts.iter().any(|count| *count != counts[0]));
+}
+
+#[test]
+fn more_calls_at_once_than_the_link_has_streams_all_arrive() {
+    let scene = scene("process", "");
+    let agent = r#"
+        late = agent.run(["sleep", "3"])
+        for _ in range(600): call(INSURER + "/slot", {"text": late})"#;
+    scene.run(agent).ok();
+    assert_eq!(scene.insurer.received().len(), 600);
 }
 
 #[test]
@@ -163,7 +192,14 @@ fn a_declassifier_stops_at_its_budget_in_this_run_and_the_next() {
 
     scene.parties("children = {}\nbudgets.'customer.*' = 2", "", "");
     assert_eq!(run("customer.record@c:1", "customer.record@c:1"), format!("[0, 1, {over}] 200\n"));
-    for spelling in ["customer.record@c:1", "customer.record", "customer.*@c:*", "customer.record@c:1#x", "*"] {
+    for spelling in [
+        "customer.record@c:1",
+        "customer.record@C:01",
+        "customer.record",
+        "customer.*@c:*",
+        "customer.record@c:1#x",
+        "*",
+    ] {
         assert_eq!(run("customer.record@c:1", spelling), nothing, "{spelling}");
     }
     assert_eq!(run("customer.record@c:2", "customer.record@c:2"), format!("[0, 1, {over}] 200\n"));

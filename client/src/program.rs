@@ -53,7 +53,10 @@ impl Program {
         let walk = WalkDir::new(&root).min_depth(1).sort_by_file_name().into_iter();
         let (mut entries, mut room) = (Vec::new(), max_bytes);
         for found in walk.filter_entry(|found| !except.iter().any(|path| path == found.path())) {
-            let found = found.map_err(|error| unreadable(&error.path().unwrap_or(folder).to_owned(), error.into()))?;
+            let found = found.map_err(|error| ProgramError::Unreadable {
+                path: error.path().unwrap_or(folder).to_owned(),
+                cause: error.into(),
+            })?;
             let (source, kind) = (found.path(), found.file_type());
             let path = relative(source.strip_prefix(&root).unwrap_or(source))?;
             if entries.len() == MAX_FILES {

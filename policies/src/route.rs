@@ -32,6 +32,8 @@ pub struct Route {
     pub consequential: bool,
     /// Fields of the reply that arrive as handles.
     pub sealed: BTreeMap<FieldPath, Sealed>,
+    /// Lower-case names of the agent's headers that a route with sealed fields passes on, beyond the plainest.
+    pub headers: Vec<String>,
     /// Fields of the request that name further recipients.
     pub recipients: Vec<FieldPath>,
     /// Fields of the request in which handles are filled in.
@@ -79,6 +81,11 @@ pub struct Matched<'a> {
 impl Sealed {
     pub fn new(tag: Tag) -> Self {
         Self { tag, address: false, untrusted: false }
+    }
+
+    /// The outer one's handle would hold the inner one's value, and lack its tag.
+    pub fn any_nested(fields: &BTreeMap<FieldPath, Self>) -> bool {
+        fields.keys().any(|path| path.match_indices('.').any(|(dot, _)| fields.contains_key(&path[..dot])))
     }
 }
 

@@ -44,6 +44,11 @@ impl Tag {
         self.subject.as_deref().filter(|subject| !subject.ends_with('*'))
     }
 
+    /// The same for all spellings of its one subject, for counting what has been revealed of them.
+    pub fn subject_however_spelled(&self) -> Option<String> {
+        self.subject().map(loosely_spelled)
+    }
+
     /// The same kind of data, about anyone.
     pub fn category(&self) -> Self {
         Self { subject: None, item: None, ..self.clone() }
@@ -67,15 +72,19 @@ impl Tag {
         self.owner == other.owner && self.parts().into_iter().zip(other.parts()).all(|(a, b)| stem_covers(a, b))
     }
 
-    /// Whether any data could be within both.
+    /// Whether any data could be within both. Subjects that a server could take for one another count as one.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let mut parts = self.parts().into_iter().zip(other.parts());
+        let [own, others] = [self, other].map(|tag| {
+            let [category, subject, item] = tag.parts();
+            [category.to_owned(), loosely_spelled(subject), loosely_spelled(item)]
+        });
+        let mut parts = own.iter().zip(&others);
         self.owner == other.owner && parts.all(|(a, b)| stem_covers(a, b) || stem_covers(b, a))
     }
 
     /// Whether it could be about `subject`.
     pub(crate) fn may_concern(&self, subject: &str) -> bool {
-        stem_covers(self.parts()[1], subject)
+        stem_covers(&loosely_spelled(self.parts()[1]), &loosely_spelled(subject))
     }
 
     /// Ever wider forms of it: without its item, without its subject, and as all of its owner's data.
@@ -86,6 +95,17 @@ impl Tag {
     fn parts(&self) -> [&str; 3] {
         [&self.category, self.subject.as_deref().unwrap_or("*"), self.item.as_deref().unwrap_or("*")]
     }
+}
+
+/// Without case, punctuation or leading zeros, all of which some server ignores in an id.
+fn loosely_spelled(id: &str) -> String {
+    let mut kept = String::new();
+    for character in id.chars().filter(|character| character.is_ascii_alphanumeric() || *character == '*') {
+        if character != '0' || kept.ends_with(|last: char| last.is_ascii_digit()) {
+            kept.push(character.to_ascii_lowercase());
+        }
+    }
+    kept
 }
 
 fn stem_covers(wide: &str, narrow: &str) -> bool {
@@ -144,6 +164,14 @@ mod tests {
             assert!(!tag(one).overlaps(&tag(other)), "{one} {other}");
         }
         assert!(tag("a.*@c:1").overlaps(&tag("a.b")) && !tag("a.*@c:1").covers(&tag("a.b")));
+    }
+
+    #[test]
+    fn another_spelling_of_a_subject_meets_its_restrictions_and_not_its_permissions() {
+        for other in ["a@c:042", "a@C:+42", "a@c:4-2", "a@c:0*"] {
+            assert!(tag("a@c:42").overlaps(&tag(other)) && !tag("a@c:42").covers(&tag(other)), "{other}");
+        }
+        assert!(!tag("a@c:42").overlaps(&tag("a@c:420")) && !tag("a@c:42").overlaps(&tag("a@c:402")));
     }
 
     #[test]

@@ -22,7 +22,8 @@ pub enum Json<'a> {
     Leaf(Cow<'a, str>),
 }
 
-/// A key differs from an annotated one only in ways that some servers ignore.
+/// A lenient server could find an annotated field where we do not: under a key that differs only in case or
+/// punctuation, or as a plain value in the place of the object that should hold it.
 #[derive(Debug, PartialEq)]
 pub struct Ambiguous;
 
@@ -59,7 +60,8 @@ impl<'a> Json<'a> {
         let (wanted, rest) = path.split_once('.').map_or((path, None), |(key, rest)| (key, Some(rest)));
         let mut found = Vec::new();
         match self {
-            Self::Leaf(_) => {}
+            Self::Leaf(raw) if raw == "null" => {}
+            Self::Leaf(_) => return Err(Ambiguous),
             Self::Array(items) => {
                 for item in items {
                     found.extend(item.at(path)?);
@@ -186,6 +188,15 @@ mod tests {
         for key in ["BCC", "b_cc", "bcc[]", "a.bcc"] {
             let text = format!(r#"{{"a":{{"{key}":1}},"{key}":1}}"#);
             assert_eq!(Json::parse(text.as_bytes()).unwrap().at("a.bcc").err(), Some(Ambiguous), "{key}");
+        }
+    }
+
+    #[test]
+    fn a_plain_value_in_place_of_an_object_is_refused() {
+        for (text, refused) in
+            [(r#"{"to":"a"}"#, true), (r#"{"to":["a"]}"#, true), ("1", true), (r#"{"to":null}"#, false)]
+        {
+            assert_eq!(Json::parse(text.as_bytes()).unwrap().at("to.email").is_err(), refused, "{text}");
         }
     }
 

@@ -37,6 +37,9 @@ impl Collection {
             Some(_) if !self.sealed.keys().all(|path| path.split('.').all(is_key)) => {
                 Err("a sealed field is named by keys joined with dots, with no slash".into())
             }
+            Some(_) if Sealed::any_nested(&self.sealed) => {
+                Err("one sealed field is inside another; seal only one of them".into())
+            }
             Some(kind) => self.tag.about(kind).map(drop).map_err(|error| error.to_string()),
             None => Ok(()),
         }
@@ -56,7 +59,9 @@ impl Collection {
         let mut json = Json::parse(record).filter(|json| matches!(json, Json::Object(_))).ok_or_else(unreadable)?;
         let ambiguous = self.sealed.keys().find(|path| json.at(path).is_err());
         ambiguous.map_or(Ok(()), |path| {
-            Err(format!("a key differs from the sealed field {path} only in case or punctuation"))
+            Err(format!(
+                "the sealed field {path} is spelled otherwise here, or a plain value stands where its object should"
+            ))
         })
     }
 }

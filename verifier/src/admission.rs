@@ -71,7 +71,13 @@ impl Verifier {
             Event::Release { sandbox, secrets: secrets.keys().cloned().collect() },
         ];
         let (mandate, pseudonym_key) = (
-            Mandate { owner: owner.to_owned(), key, reported, assurance: credentials.assurance },
+            Mandate {
+                owner: owner.to_owned(),
+                key,
+                reported,
+                assurance: credentials.assurance,
+                workload: credentials.workload,
+            },
             PseudonymKey(random()),
         );
         self.store.begin_run(mandate.clone(), sandbox, pseudonym_key.clone(), events, case.terms.time).await?;
@@ -104,16 +110,13 @@ impl Verifier {
             let why = match self.store.shelf(owner.to_owned(), name.clone()).await? {
                 None => "there is nothing of that name; add it with `cloister vault`, or take it out of the policy",
                 Some(_) if !guarded => "the run was not appraised as one that reads the vault",
-                Some(shelf) if to.assurance < shelf.assurance => {
-                    "it needs real hardware, and this sandbox is simulated; only data stored with --simulate goes to one"
-                }
-                Some(shelf) if !shelf.workloads.is_empty() && !shelf.workloads.contains(&to.workload) => {
-                    "it is kept for other workloads"
-                }
-                Some(shelf) => {
-                    collections.insert(name.clone(), shelf.tagging);
-                    continue;
-                }
+                Some(shelf) => match shelf.withholds(to.assurance, to.workload) {
+                    Some(why) => why,
+                    None => {
+                        collections.insert(name.clone(), shelf.tagging);
+                        continue;
+                    }
+                },
             };
             return Err(Error::Unshelved(name.clone(), why));
         }

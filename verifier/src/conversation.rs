@@ -119,9 +119,8 @@ impl Conversation {
         {
             return Err(Error::bad_request("a record that spends something must come last, with its detail"));
         }
-        if matches!(act, Act::Open(..)) {
-            reply.secrets = self.changed_secrets().await?;
-        }
+        // Read first and sent only with a lease, so that a run that has been revoked never gets a secret's new value.
+        let secrets = if matches!(act, Act::Open(..)) { self.changed_secrets().await? } else { BTreeMap::new() };
         let (mandate, known) = (self.mandate.clone(), self.standing.clone());
         let logging =
             Logging { mandate, sandbox: self.sandbox, run: self.run.terms(), known, records, act, time: now() };
@@ -132,20 +131,21 @@ impl Conversation {
         }
         reply.outcome = outcome.map(|()| {
             self.run = run;
+            self.stored_secrets.extend(secrets.clone());
+            reply.secrets = secrets;
             Granted::Nothing
         });
         Ok(())
     }
 
     /// A value whose new rule would not release it is not sent, and the sandbox keeps the old one.
-    async fn changed_secrets(&mut self) -> Result<BTreeMap<SecretName, Secret>, Error> {
+    async fn changed_secrets(&self) -> Result<BTreeMap<SecretName, Secret>, Error> {
         let (mut changed, applicant) = (BTreeMap::new(), self.attested.applying(self.run.policy()));
         for (name, sent) in &self.stored_secrets {
             let stored = self.verifier.stored_secret(&self.mandate.owner, name).await?;
             let fresh = stored.filter(|(rule, value)| value != sent && rule.releases(name, &applicant).is_ok());
             changed.extend(fresh.map(|(_, value)| (name.clone(), value)));
         }
-        self.stored_secrets.extend(changed.clone());
         Ok(changed)
     }
 
@@ -156,6 +156,7 @@ impl Conversation {
             return Err(Breach::Undeclared.into());
         }
         let Some(sent) = self.stored_secrets.get_mut(&name) else { return Ok(()) };
+        self.verifier.store.check_mandate(self.mandate.clone()).await?;
         let old = std::mem::replace(sent, value.clone());
         self.verifier.replace_secret(&self.mandate.owner, name, old, value).await
     }

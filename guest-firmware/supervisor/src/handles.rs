@@ -15,13 +15,20 @@ use cloister_protocol::json::Json;
 
 pub const PREFIX: &str = "cloister-sealed-";
 pub const LENGTH: usize = PREFIX.len() + 32;
-const MAX_HANDLES: usize = 100_000;
+/// About what the table keeps for a handle, and again for each tag of its label.
+const OVERHEAD: usize = 400;
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 pub struct Handles {
     table: Mutex<HashMap<String, Arc<Handle>>>,
-    /// Bytes.
-    room: Arc<AtomicUsize>,
+    room: Arc<Room>,
+}
+
+/// All compartments draw on this, so what is left of it would tell one what another has sealed. Its size is therefore
+/// random, and running out ends the run.
+struct Room {
+    bytes: AtomicUsize,
+    ran_out: watch::Sender<bool>,
 }
 
 pub struct Handle {
@@ -55,28 +62,32 @@ pub struct Content {
 }
 
 /// Gives a handle its content. If it is dropped first, the content is a failure.
-pub struct Promise(watch::Sender<Option<Content>>, Arc<AtomicUsize>);
+pub struct Promise(watch::Sender<Option<Content>>, Arc<Room>);
 
 #[derive(Debug, thiserror::Error)]
-#[error("this run has made its limit of {MAX_HANDLES} handles")]
-pub struct TooMany;
+#[error("the run has no room for more sealed values; raise --memory")]
+pub struct NoRoom;
 
 impl Handles {
-    pub fn new(room: usize) -> Self {
-        Self { table: Mutex::default(), room: Arc::new(room.into()) }
+    /// They get between `least` bytes and twice that.
+    pub fn new(least: usize) -> Self {
+        let bytes = (least + usize::from_le_bytes(random()) % least.max(1)).into();
+        Self { table: Mutex::default(), room: Arc::new(Room { bytes, ran_out: watch::Sender::new(false) }) }
     }
 
-    pub fn promise(&self, label: Label, kind: Kind) -> Result<(String, Promise), TooMany> {
+    pub async fn ran_out(&self) {
+        let _ = self.room.ran_out.subscribe().wait_for(|ran_out| *ran_out).await;
+    }
+
+    pub fn promise(&self, label: Label, kind: Kind) -> Result<(String, Promise), NoRoom> {
+        self.room.take(OVERHEAD * (1 + label.tags().count()))?;
         let (mut table, (sender, content)) = (lock(&self.table), watch::channel(None));
-        if table.len() == MAX_HANDLES {
-            return Err(TooMany);
-        }
         let token = format!("{PREFIX}{}", hex::encode(random::<16>()));
         table.insert(token.clone(), Arc::new(Handle { label, kind, content }));
         Ok((token, Promise(sender, self.room.clone())))
     }
 
-    pub fn seal(&self, label: Label, kind: Kind, content: Content) -> Result<String, TooMany> {
+    pub fn seal(&self, label: Label, kind: Kind, content: Content) -> Result<String, NoRoom> {
         let (token, promise) = self.promise(label, kind)?;
         promise.keep(content);
         Ok(token)
@@ -96,12 +107,21 @@ impl Handle {
 }
 
 impl Promise {
-    /// Running out of room depends on the value's length, so that is hidden in the handle too.
     pub fn keep(self, content: Content) {
-        let fits =
-            self.1.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(content.body.len()));
-        let no_room = |more| Content { more, ..Content::failure("the run has no room for it; raise --memory") };
-        self.0.send_replace(Some(if fits.is_ok() { content } else { no_room(content.more) }));
+        if self.1.take(content.body.len() + OVERHEAD * content.more.tags().count()).is_ok() {
+            self.0.send_replace(Some(content));
+        }
+    }
+}
+
+impl Room {
+    fn take(&self, bytes: usize) -> Result<(), NoRoom> {
+        if self.bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes)).is_err() {
+            self.bytes.store(0, Ordering::Relaxed);
+            self.ran_out.send_replace(true);
+            return Err(NoRoom);
+        }
+        Ok(())
     }
 }
 

@@ -28,8 +28,8 @@ use crate::sandbox::Sandbox;
 use crate::step::Step;
 use crate::tasks::{AbortOnDrop, Background};
 
-/// The share of the sandbox's memory that sealed values can take.
-const HANDLES_SHARE: usize = 8;
+/// Sealed values can take at least this share of the sandbox's memory.
+const HANDLES_SHARE: usize = 10;
 
 pub struct Run<'a> {
     pub sandbox: &'a Sandbox,
@@ -101,6 +101,7 @@ impl Run<'_> {
             let ending = tokio::select! {
                 ending = compartment.wait() => ending?,
                 () = sleep_until(deadline) => Ending::TimedOut,
+                () = services.handles.ran_out() => Ending::OutOfMemory,
                 () = flow.refused_too_often() => Ending::TooManyRefusals,
                 _ = from_owner.read_u8() => Ending::Stopped,
             };

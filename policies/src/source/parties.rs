@@ -73,13 +73,15 @@ fn party(table: &Field<'_>, read_file: ReadFile<'_>) -> Result<Party, SourceErro
             ));
         }
     }
-    let routes = match (listed, api) {
+    let mut routes: Vec<_> = match (listed, api) {
         (Some(listed), _) => {
             listed.iter().map(|table| routes::route(table, usual.clone())).collect::<Result<_, _>>()?
         }
         (None, Some(api)) => routes::of_api(api, &url, &usual),
         (None, None) => vec![routes::checked(table, usual)?],
     };
+    // Without TLS, the host can write the reply.
+    routes.iter_mut().for_each(|route| route.untrusted |= !url.origin().is_secure());
     Ok(Party { url, ca, secrets, api, aliases, routes })
 }
 

@@ -40,11 +40,15 @@ pub fn route(table: &Field<'_>, mut route: Route) -> Result<Route, SourceError> 
             "query" => route.query = field.flag()?,
             "subject" => route.subject = Some(field.parsed()?),
             "sealed" => route.sealed = field.fields()?.iter().map(sealed).collect::<Result<_, _>>()?,
+            "headers" => {
+                route.headers = field.list::<http::HeaderName, Vec<_>>()?.iter().map(ToString::to_string).collect()
+            }
             "recipients" => route.recipients = field_paths(&field)?,
             "handles" => route.handles = field_paths(&field)?,
             _ if read_shared_key(&mut route, &field)? => {}
             _ => {
-                return Err(field.unknown(&format!("path, query, subject, sealed, recipients, handles, {SHARED_KEYS}")));
+                return Err(field
+                    .unknown(&format!("path, query, subject, sealed, headers, recipients, handles, {SHARED_KEYS}")));
             }
         }
     }
@@ -78,6 +82,8 @@ pub fn checked(table: &Field<'_>, route: Route) -> Result<Route, SourceError> {
     }
     let fault = if route.sealed.values().any(|field| field.address) && route.subject.is_none() {
         "an address is its subject's, so this route needs a subject"
+    } else if Sealed::any_nested(&route.sealed) {
+        "one sealed field is inside another; seal only one of them"
     } else if route.methods.contains(WEBSOCKET) && (route.is_exact() || route.consequential) {
         "a WebSocket's messages are not read, so its route can be neither keyed nor consequential, nor name a subject or fields"
     } else if route.memory == Memory::Keyed && route.returns.is_empty() && route.sealed.is_empty() {

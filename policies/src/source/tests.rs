@@ -96,6 +96,7 @@ fn each_mistake_in_routes_and_grants_is_named_with_its_line() {
         ("/customers/{id}", "/customers/{id}.json", "line 7: a path starts with a slash"),
         ("customer:{id}", "customer:{number}", "line 5: the subject names {number}"),
         ("subject = \"customer:{id}\"", "", "line 5: an address is its subject's"),
+        ("{ card =", "{ 'card.number' = 'a', card =", "line 5: one sealed field is inside another"),
         ("\"keyed\"", "\"short\"", "line 9: \"short\" is not none, keyed or opaque"),
         ("2031-01-31", "2031-01-31T17:00:00", "line 17: expires must be a date, or a time with its zone"),
         ("uses = 3", "uses = 0", "line 18: \"uses\" must be a whole number from 1"),
@@ -145,7 +146,8 @@ fn plain_http_must_be_accepted_in_so_many_words() {
     let plain = "[parties.metrics]\nurl = \"http://metrics.test\"\n";
     assert!(read(plain).unwrap_err().contains("host_may_read = true"));
     assert!(read(format!("{plain}host_may_read = false")).is_err());
-    assert!(read(format!("{plain}host_may_read = true")).is_ok());
+    let accepted = read(format!("{plain}host_may_read = true")).unwrap();
+    assert!(accepted.parties().values().all(|party| party.routes[0].untrusted));
 }
 
 #[test]

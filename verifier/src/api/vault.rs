@@ -86,6 +86,18 @@ pub struct RemoveRecords {
     pub id: Option<String>,
 }
 
+impl Shelf {
+    /// Why such a sandbox may not have it, if it may not.
+    pub(crate) fn withholds(&self, assurance: Assurance, workload: Digest) -> Option<&'static str> {
+        if assurance < self.assurance {
+            return Some(
+                "it needs real hardware, and this sandbox is simulated; only data stored with --simulate goes to one",
+            );
+        }
+        (!self.workloads.is_empty() && !self.workloads.contains(&workload)).then_some("it is kept for other workloads")
+    }
+}
+
 pub async fn put(
     verifier: Verifier,
     caller: Caller,

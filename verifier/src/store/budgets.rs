@@ -24,8 +24,9 @@ pub fn spend(
 ) -> Result<Result<(), Declined>, Error> {
     let mut debits = BTreeMap::new();
     for (index, tag) in tags.iter().enumerate() {
-        let subject =
-            tag.subject().map_or(ANYONE, |subject| key.code("subject", format!("{subject} {owner}").as_bytes()));
+        let subject = tag
+            .subject_however_spelled()
+            .map_or(ANYONE, |subject| key.code("subject", format!("{subject} {owner}").as_bytes()));
         for (budgeted, bits) in budgets.iter().filter(|(budgeted, _)| budgeted.overlaps(tag)) {
             debits
                 .entry((key.code::<16>("budget", format!("{budgeted} {owner}").as_bytes()), subject))

@@ -1,7 +1,7 @@
 //! Which sandboxes have been claimed, and whether their runs may go on.
 
 use cloister_attestation::{Assurance, Measurement, Timestamp};
-use cloister_identity::Did;
+use cloister_identity::{Did, Digest};
 use cloister_ledger::Event;
 use cloister_protocol::record::PseudonymKey;
 use rusqlite::{Connection, OptionalExtension, params};
@@ -16,6 +16,7 @@ pub struct Mandate {
     pub key: Did,
     pub reported: Measurement,
     pub assurance: Assurance,
+    pub workload: Digest,
 }
 
 impl Store {
@@ -39,6 +40,10 @@ impl Store {
             ledger::append(database, &signer, &mandate.owner, events, time)
         })
         .await
+    }
+
+    pub async fn check_mandate(&self, mandate: Mandate) -> Result<(), Error> {
+        self.call(move |database| mandate.check(database)).await
     }
 
     pub async fn pseudonym_key(&self, owner: String, sandbox: Did) -> Result<Option<PseudonymKey>, Error> {

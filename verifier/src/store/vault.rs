@@ -131,7 +131,9 @@ impl Store {
             mandate.check(database)?;
             let place = Place { database, key: &key, owner: &mandate.owner, name: &name };
             match place.shelf()? {
-                Some(shelf) if shelf.tagging == tagging && shelf.assurance <= mandate.assurance => {
+                Some(shelf)
+                    if shelf.tagging == tagging && shelf.withholds(mandate.assurance, mandate.workload).is_none() =>
+                {
                     place.read(&tagging, id)
                 }
                 Some(_) => Err(Error::Retagged(name.clone())),

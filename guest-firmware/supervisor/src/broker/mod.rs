@@ -93,7 +93,7 @@ impl Broker {
         for (secret, credential) in &party.secrets {
             if let Credential::Query(parameter) = credential {
                 let own = self.handles.get(secret).map(|handle| format!("{parameter}={handle}"));
-                edit_query(head, parameter, |pair| own.clone().filter(|own| own == pair));
+                edit_query(head, parameter, |pair| own.clone().filter(|own| own == pair)).ok_or(Misplaced)?;
             }
         }
         Ok(())
@@ -137,7 +137,8 @@ impl Broker {
                 (Credential::Query(parameter), _) => {
                     edit_query(head, parameter, |_| {
                         Some(format!("{parameter}={}", utf8_percent_encode(value.expose(), RESERVED)))
-                    });
+                    })
+                    .ok_or("the URL is too long once its secrets are in it")?;
                     continue;
                 }
                 (Credential::Sigv4 { region, service }, _) => {
@@ -177,15 +178,15 @@ fn is_scheme(text: &str) -> bool {
 }
 
 /// Replaces or drops each `name=value` of the query that has this name, however it is spelled.
-fn edit_query(head: &mut Parts, name: &str, edit: impl Fn(&str) -> Option<String>) {
-    let Some(query) = head.uri.query() else { return };
+fn edit_query(head: &mut Parts, name: &str, edit: impl Fn(&str) -> Option<String>) -> Option<()> {
+    let Some(query) = head.uri.query() else { return Some(()) };
     let pairs: Vec<_> = query
         .split('&')
         .filter_map(|pair| if has_parameter(pair, name) { edit(pair) } else { Some(pair.to_owned()) })
         .collect();
     let target =
         Zeroizing::new(format!("{}{}{}", head.uri.path(), if pairs.is_empty() { "" } else { "?" }, pairs.join("&")));
-    head.uri = target.parse().unwrap_or_default();
+    target.parse().ok().map(|uri| head.uri = uri)
 }
 
 /// Whether any server would find this parameter in the query.

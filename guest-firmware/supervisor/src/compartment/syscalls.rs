@@ -65,6 +65,7 @@ const SENSING: [c_long; 4] = [SYS_sysinfo, SYS_preadv2, SYS_fadvise64, SYS_reada
 /// All compartments see the same read-only files. Two could signal by locking one, so only the first may lock.
 const FCNTL_WITHOUT_LOCKS: [c_int; 8] =
     [F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETPIPE_SZ, F_SETPIPE_SZ];
+const FCNTL_LOCKS: [c_int; 6] = [F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW];
 
 pub fn restrict(role: Role) -> Result<(), seccompiler::Error> {
     filters(role)?.iter().try_for_each(|filter| seccompiler::apply_filter(filter))
@@ -79,11 +80,12 @@ pub fn filters_as_bytes(role: Role) -> Result<Vec<Vec<u8>>, seccompiler::Error> 
 }
 
 fn filters(role: Role) -> Result<Vec<BpfProgram>, seccompiler::Error> {
-    let private_futexes = matches!(role, Role::Child(_)).then(private_futexes);
+    let private_futexes = (role != Role::Alone).then(private_futexes);
     private_futexes.into_iter().chain([allow_list(role)]).collect()
 }
 
-/// A futex in a mapped file is a lock on that file. Such a call returns at once, as a spurious wake-up may.
+/// A futex in a mapped file is a lock on that file, and a thread that exits can wake it with no system call. So nobody
+/// may wait on one: such a call returns at once, as a spurious wake-up may.
 fn private_futexes() -> Result<BpfProgram, seccompiler::Error> {
     let shared = SeccompRule::new(vec![argument(1, SeccompCmpOp::MaskedEq(FUTEX_PRIVATE_FLAG as u64), 0)?])?;
     let rules = [(SYS_futex, vec![shared])].into();
@@ -97,20 +99,17 @@ fn argument(index: u8, test: SeccompCmpOp, value: c_int) -> Result<SeccompCondit
 fn allow_list(role: Role) -> Result<BpfProgram, seccompiler::Error> {
     let allowed = ALLOWED.iter().filter(|call| role == Role::Alone || !SENSING.contains(call));
     let mut rules: BTreeMap<_, _> = allowed.map(|call| (*call, Vec::new())).collect();
-    let fcntl = |test, command| SeccompRule::new(vec![argument(1, test, command)?]);
-    if let Role::Child(_) = role {
-        rules.remove(&SYS_flock);
-        rules.insert(
-            SYS_fcntl,
-            FCNTL_WITHOUT_LOCKS
-                .into_iter()
-                .map(|command| fcntl(SeccompCmpOp::Eq, command))
-                .collect::<Result<_, _>>()?,
-        );
-    } else {
-        // It would report a child's reads in a folder of the image.
-        rules.insert(SYS_fcntl, vec![fcntl(SeccompCmpOp::Ne, F_NOTIFY)?]);
-    }
+    // Leases and notifications on the image's files would report a child's reads.
+    let commands = match role {
+        Role::Alone => Vec::new(),
+        Role::Parent => [&FCNTL_WITHOUT_LOCKS[..], &FCNTL_LOCKS].concat(),
+        Role::Child(_) => {
+            rules.remove(&SYS_flock);
+            FCNTL_WITHOUT_LOCKS.to_vec()
+        }
+    };
+    let only = |command| SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, command)?]);
+    rules.insert(SYS_fcntl, commands.into_iter().map(only).collect::<Result<_, _>>()?);
     rules.insert(
         SYS_clone,
         vec![SeccompRule::new(vec![argument(0, SeccompCmpOp::MaskedEq(NEW_NAMESPACES as u64), 0)?])?],

@@ -11,7 +11,7 @@ use hyper::ext::ReasonPhrase;
 use serde_json::{Value, json};
 
 use crate::flow::{Denied, Destination, Refusal};
-use crate::handles::{Content, TooMany};
+use crate::handles::{Content, NoRoom};
 
 pub type AnswerBody = UnsyncBoxBody<Bytes, std::io::Error>;
 pub type Answer = Response<AnswerBody>;
@@ -65,9 +65,9 @@ impl From<Denied> for Stopped {
     }
 }
 
-impl From<TooMany> for Stopped {
-    fn from(error: TooMany) -> Self {
-        Self::Failed(StatusCode::TOO_MANY_REQUESTS, error.to_string())
+impl From<NoRoom> for Stopped {
+    fn from(error: NoRoom) -> Self {
+        Self::Failed(StatusCode::INSUFFICIENT_STORAGE, error.to_string())
     }
 }
 

@@ -9,14 +9,16 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
-use tokio::sync::{SemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::Gateway;
 use super::answers::Stopped;
 
 /// The largest body that is read whole.
 pub const MAX_WHOLE: usize = 16 << 20;
-pub const BUFFERS_KIB: usize = 2 * (MAX_WHOLE >> 10);
+/// The longest request line and headers.
+pub const MAX_HEAD: usize = 128 << 10;
+pub const BUFFERS_KIB: usize = 2 * ((MAX_HEAD + MAX_WHOLE) >> 10);
 
 /// An agent's request body.
 pub enum Sent {
@@ -28,12 +30,12 @@ pub enum Sent {
 pub struct Piped(Option<mpsc::Receiver<Option<Bytes>>>);
 
 impl Gateway {
-    /// The permit stands for the memory that the body takes.
+    /// The permit stands for the memory that the request takes.
     pub async fn read_whole(
         &self,
         sent: &mut Sent,
         limit: usize,
-    ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Stopped> {
+    ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Stopped> {
         let body = match sent {
             Sent::Whole(bytes) => return Ok((bytes.clone(), None)),
             Sent::Unread(body) => body,
@@ -48,7 +50,8 @@ impl Gateway {
             .ok()
             .filter(|most| *most <= limit)
             .ok_or_else(too_large)?;
-        let (room, mut bytes) = (self.buffers.acquire_many(most.div_ceil(1024) as u32).await.ok(), Vec::new());
+        let (room, mut bytes) =
+            (self.buffers.clone().acquire_many_owned((MAX_HEAD + most).div_ceil(1024) as u32).await.ok(), Vec::new());
         while let Some(frame) = body.frame().await {
             bytes.extend_from_slice(&frame.map_err(Stopped::bad_request)?.into_data().unwrap_or_default());
             if bytes.len() > limit {

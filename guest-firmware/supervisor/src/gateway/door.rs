@@ -19,12 +19,11 @@ use tokio::task::JoinSet;
 
 use super::Gateway;
 use super::answers::{self, Answer, Stopped};
+use super::body::MAX_HEAD;
 use crate::host::Duplex;
 
 /// Further connections wait their turn.
 const MAX_CONNECTIONS: usize = 128;
-/// The longest request line and headers.
-const MAX_HEAD: usize = 128 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 impl Gateway {

@@ -33,6 +33,9 @@ use crate::flow::Flow;
 use crate::handles::Handles;
 use crate::tasks::Background;
 
+/// For work that can take a whole body's memory, where that is not known beforehand.
+const AT_ONCE: usize = 4;
+
 /// What all of a run's gateways use.
 pub struct Services {
     pub authority: Authority,
@@ -53,7 +56,11 @@ pub struct Gateway {
     pub brood: Brood,
     upstreams: Arc<Upstreams>,
     /// Kibibytes, for bodies that must be read whole.
-    buffers: Semaphore,
+    buffers: Arc<Semaphore>,
+    /// For couriers, whose requests are filled in.
+    couriers: Arc<Semaphore>,
+    /// For long replies that must be read whole.
+    sealings: Semaphore,
     /// The bytes of all its calls that went on in the background.
     deferred: AtomicUsize,
 }
@@ -66,7 +73,9 @@ impl Gateway {
             flow,
             brood,
             upstreams,
-            buffers: Semaphore::new(body::BUFFERS_KIB),
+            buffers: Semaphore::new(body::BUFFERS_KIB).into(),
+            couriers: Semaphore::new(AT_ONCE).into(),
+            sealings: Semaphore::new(AT_ONCE),
             deferred: 0.into(),
         })
     }

@@ -10,8 +10,18 @@ const PROVIDER_SIDE: [&str; 6] =
     ["container", "datasources", "mcpservers", "plugins", "searchparameters", "websearchoptions"];
 /// Keys that bring in what an earlier call stored.
 const STORED: [&str; 5] = ["cachedcontent", "conversation", "fileid", "fileids", "previousresponseid"];
-/// Keys under which the caller's own schemas and data stand, which the provider only reads.
-const INERT: [&str; 5] = ["inputschema", "jsonschema", "metadata", "parameters", "schema"];
+/// The places of the caller's own schemas and data, which the provider only reads.
+const INERT: [&str; 9] = [
+    ".functions.parameters",
+    ".metadata",
+    ".outputconfig.format.schema",
+    ".outputformat.schema",
+    ".responseformat.jsonschema",
+    ".text.format.schema",
+    ".tools.function.parameters",
+    ".tools.inputschema",
+    ".tools.parameters",
+];
 /// The starts of the types of tools that the caller runs. Any other is taken to be the provider's.
 const CALLER_TOOLS: [&str; 8] =
     ["function", "custom", "bash_", "computer", "text_editor_", "memory_", "local_shell", "apply_patch"];
@@ -36,13 +46,14 @@ pub fn keeps_nothing(method: &Method, path: &str) -> bool {
 
 pub fn inspect(request: &Json<'_>) -> Result<Prompt, OnwardEgress> {
     let mut prompt = Prompt::default();
-    walk(request, &mut prompt).map(|()| prompt)
+    walk(request, "", &mut prompt).map(|()| prompt)
 }
 
-fn walk(value: &Json<'_>, prompt: &mut Prompt) -> Result<(), OnwardEgress> {
+/// `place` is the keys on the way to `value`, each after a dot.
+fn walk(value: &Json<'_>, place: &str, prompt: &mut Prompt) -> Result<(), OnwardEgress> {
     let fields = match value {
         Json::Leaf(_) => return Ok(()),
-        Json::Array(items) => return items.iter().try_for_each(|item| walk(item, prompt)),
+        Json::Array(items) => return items.iter().try_for_each(|item| walk(item, place, prompt)),
         Json::Object(fields) => fields,
     };
     let kind = value.get("type").and_then(Json::as_string);
@@ -50,9 +61,12 @@ fn walk(value: &Json<'_>, prompt: &mut Prompt) -> Result<(), OnwardEgress> {
     prompt.reads_stored |= is_reference;
     for (key, inner) in fields.iter().filter(|(_, inner)| !inner.is_null()) {
         let (name, text) = (folded(key), || inner.as_string().map(|text| text.to_ascii_lowercase()));
+        // Every place that matters is short, and an agent chooses how long its keys are.
+        let place = format!("{place:.64}.{name:.64}");
+        if INERT.contains(&&*place) || place == ".messages.content.input" && kind.as_deref() == Some("tool_use") {
+            continue;
+        }
         let leads_out = match name.as_str() {
-            "input" if kind.as_deref() == Some("tool_use") => continue,
-            name if INERT.contains(&name) => continue,
             // A second spelling of this key could be the one that counts.
             "type" => key != "type",
             "model" => {
@@ -70,7 +84,7 @@ fn walk(value: &Json<'_>, prompt: &mut Prompt) -> Result<(), OnwardEgress> {
             return Err(OnwardEgress);
         }
         prompt.reads_stored |= STORED.contains(&name.as_str());
-        walk(inner, prompt)?;
+        walk(inner, &place, prompt)?;
     }
     Ok(())
 }
@@ -98,6 +112,8 @@ mod tests {
             r#"{"tools":[{"type":"web_fetch_20250910","name":"web_fetch"}]}"#,
             r#"{"tools":[{"type":"function","Type":"web_search"}]}"#,
             r#"{"Tools":[{"google_search":{}}]}"#,
+            r#"{"type":"tool_use","input":[{"image_url":"https://a.test/x"}]}"#,
+            r#"{"input":[{"metadata":{"url":"https://a.test/x"}}]}"#,
             r#"{"mcp_servers":[]}"#,
             r#"{"web_search_options":{}}"#,
             r#"{"model":"a-search-preview"}"#,

@@ -19,8 +19,11 @@ use crate::flow::{Call, Destination, Shown};
 use cloister_protocol::json::Json;
 
 /// All that a route with sealed fields is sent of the agent's headers. Others could change the reply's shape.
-const PLAIN_HEADERS: [&str; 6] =
-    ["authorization", "content-length", "content-type", "host", "transfer-encoding", "user-agent"];
+const PLAIN_HEADERS: [&str; 7] =
+    ["authorization", "content-length", "content-type", "host", "idempotency-key", "transfer-encoding", "user-agent"];
+
+/// The longest path and query. With a secret filled in, it still fits in a URL.
+const MAX_TARGET: usize = 15 << 10;
 
 /// A request, with all that the policy says of it.
 pub struct Routed<'a> {
@@ -80,6 +83,12 @@ impl Gateway {
             return Err(refuse(Reason::UnsupportedMethod));
         }
         headers::rebuild_request(&mut head, origin);
+        if head.uri.path_and_query().is_some_and(|target| target.as_str().len() > MAX_TARGET) {
+            return Err(Stopped::Failed(
+                http::StatusCode::URI_TOO_LONG,
+                format!("a path and query are limited to {MAX_TARGET} bytes"),
+            ));
+        }
         self.services.broker.screen(&mut head, party).map_err(|_| refuse(Reason::MisplacedSecret))?;
 
         let method = if upgrade.is_some() { WEBSOCKET } else { head.method.as_str() };
@@ -95,8 +104,10 @@ impl Gateway {
         if !route.sealed.is_empty() {
             let carries_secret =
                 |name: &str| party.secrets.values().any(|credential| credential.header() == Some(name));
-            headers::retain(&mut head.headers, |name| PLAIN_HEADERS.contains(&name) || carries_secret(name));
-            head.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
+            headers::retain(&mut head.headers, |name| {
+                PLAIN_HEADERS.contains(&name) || carries_secret(name) || route.headers.iter().any(|own| own == name)
+            });
+            head.headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("application/json"));
         }
         if !party.secrets.is_empty() {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));

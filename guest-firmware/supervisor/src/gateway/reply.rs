@@ -93,6 +93,7 @@ impl Gateway {
             Reader { body, watch: watch.clone(), inflater, deflated: Bytes::new(), scanner: Some(Scanner::default()) };
         if !sealed.is_empty() {
             // Its own headers would tell the length of what is sealed, or a digest of it.
+            let _turn = if is_small { None } else { self.sealings.acquire().await.ok() };
             let document = reader.collect().await?;
             let fields =
                 sealed.iter().map(|(path, field)| Ok((path, field, routed.matched.sealed_label(field, routed.name)?)));

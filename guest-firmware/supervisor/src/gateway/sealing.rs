@@ -13,7 +13,7 @@ pub fn seal<'a>(
     handles: &Handles,
 ) -> Result<String, Stopped> {
     let unreadable = || Stopped::bad_gateway("the reply has fields to seal, and is not plain JSON");
-    let mut json = Json::parse(document).filter(|json| !matches!(json, Json::Leaf(_))).ok_or_else(unreadable)?;
+    let mut json = Json::parse(document).ok_or_else(unreadable)?;
     for (path, field, label) in fields {
         for value in json.at(path).map_err(|_| unreadable())? {
             *value = Json::string(&handles.seal(label.clone(), kind(field), Content::json(value.to_string()))?);

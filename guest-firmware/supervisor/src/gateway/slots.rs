@@ -28,6 +28,8 @@ const MAX_RECIPIENTS: usize = 100;
 const MAX_SEALED_REPLY: usize = 1 << 20;
 /// For each compartment, over its life: when one of these is done with depends on a child.
 const MAX_DEFERRED: usize = 32 << 20;
+/// About what a courier takes while it waits.
+const COURIER: usize = 8 << 10;
 
 /// What a request's fields hold.
 #[derive(Default)]
@@ -44,7 +46,7 @@ impl Gateway {
         mut routed: Routed<'_>,
         sent: &mut Sent,
     ) -> Result<Answer, Stopped> {
-        let (body, _room) = self.read_whole(sent, MAX_WHOLE).await?;
+        let (body, room) = self.read_whole(sent, MAX_WHOLE).await?;
         let slots = Json::parse(&body).and_then(|json| Slots::find(json, routed.matched.route, &self.services.handles));
         let slots = slots.ok_or_else(|| self.flow.refuse(Reason::Unreadable, None, routed.name.into()))?;
         headers::insist_on_json(&mut routed.head);
@@ -64,7 +66,8 @@ impl Gateway {
             .and_then(|_| if routed.writes_to_key(sent) { courier.fit_under_key(&routed) } else { Ok(()) });
         checked.inspect_err(|_| self.flow.count_refusal())?;
         let defers = slots.handles.values().any(|handle| handle.kind == Kind::Result);
-        if defers && self.deferred.fetch_add(body.len(), Ordering::Relaxed) + body.len() > MAX_DEFERRED {
+        let size = body.len() + headers::size(&routed.head) as usize + COURIER;
+        if defers && self.deferred.fetch_add(size, Ordering::Relaxed) + size > MAX_DEFERRED {
             return Err(Stopped::Failed(
                 StatusCode::TOO_MANY_REQUESTS,
                 format!("calls that hold a child's result are limited to {MAX_DEFERRED} bytes in all"),
@@ -75,8 +78,14 @@ impl Gateway {
         label.join(&routed.returns);
         let (token, promise) = self.services.handles.promise(label, Kind::Reply)?;
         let (origin, Routed { head, call, .. }) = (routed.party.url.origin().clone(), routed);
+        let (room, couriers) = (room.filter(|_| !defers), self.couriers.clone());
         self.services.background.spawn(async move {
-            let outcome = courier.carry(&origin, head, call, &body, &slots.handles).await;
+            let mut contents = BTreeMap::new();
+            for (token, handle) in &slots.handles {
+                contents.insert(token.as_str(), handle.content().await);
+            }
+            let _held = (room, couriers.acquire().await);
+            let outcome = courier.carry(&origin, head, call, &body, &contents).await;
             let content = collect(outcome.unwrap_or_else(Stopped::into_answer)).await;
             courier.flow.end_exchanges();
             promise.keep(Content { more: Label::clone(&courier.flow.label()), ..content });
@@ -93,16 +102,12 @@ impl Gateway {
         head: Parts,
         call: Call,
         body: &[u8],
-        handles: &BTreeMap<String, Arc<Handle>>,
+        contents: &BTreeMap<&str, Content>,
     ) -> Result<Answer, Stopped> {
-        let mut contents = BTreeMap::new();
-        for (token, handle) in handles {
-            contents.insert(token.as_str(), handle.content().await);
-        }
         let routed = Routed { call, ..self.route(origin, head, None)? };
         let unusable =
             || Stopped::bad_request("a handle's value is a failure, is not text, is too long, or is not one address");
-        let (filled, addresses) = fill(body, routed.matched.route, &contents).ok_or_else(unusable)?;
+        let (filled, addresses) = fill(body, routed.matched.route, contents).ok_or_else(unusable)?;
         self.flow.check_denials(&addresses)?;
         self.send(routed, &mut Sent::Whole(filled)).await
     }

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use cloister_policies::{Origin, PartyName};
+use cloister_policies::PartyName;
 use http::request::Parts;
-use http::{Request, Response, header};
+use http::{Request, Response, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
@@ -33,7 +33,8 @@ pub struct Upstreams {
 
 enum Sender {
     One(http1::SendRequest<Piped>),
-    Two(http2::SendRequest<Piped>, Origin),
+    /// With the scheme and authority that each request must name.
+    Two(http2::SendRequest<Piped>, Uri),
 }
 
 /// HTTP/2 starts tasks of its own, and they too must end when the label forbids their party.
@@ -127,7 +128,7 @@ impl Upstreams {
                 .handshake(TokioIo::new(stream));
             let (sender, connection) = handshake.await.step("start HTTP/2")?;
             self.flow.exchange(link, async move { drop(connection.await) });
-            return Ok(Sender::Two(sender, origin.clone()));
+            return Ok(Sender::Two(sender, origin.to_string().parse().step("name the party")?));
         }
         let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.step("start HTTP")?;
@@ -161,7 +162,9 @@ impl Sender {
             Self::One(sender) => sender.try_send_request(request).await,
             Self::Two(sender, origin) => {
                 request.headers_mut().remove(header::HOST);
-                *request.uri_mut() = format!("{origin}{}", request.uri()).parse().unwrap_or_default();
+                let mut whole = origin.clone().into_parts();
+                whole.path_and_query = request.uri().path_and_query().cloned().or(whole.path_and_query);
+                *request.uri_mut() = Uri::from_parts(whole).expect("it has a scheme, an authority and a path");
                 sender.try_send_request(request).await
             }
         }

@@ -133,7 +133,7 @@ async fn read_frame(party: &mut (impl AsyncRead + Unpin), frames: &mut Vec<u8>) 
     party.read_exact(&mut extended[8 - width..]).await?;
     frames.extend([first, second].iter().chain(&extended[8 - width..]));
     let (start, length) = (frames.len(), if width == 0 { second.into() } else { u64::from_be_bytes(extended) });
-    if first & RESERVED != 0 || second & MASKED != 0 || length > MAX_MESSAGE.saturating_sub(start) as u64 {
+    if first & RESERVED != 0 || second & MASKED != 0 || length.saturating_add(start as u64) > MAX_MESSAGE as u64 {
         return Err(io::ErrorKind::InvalidData.into());
     }
     frames.resize(start + length as usize, 0);
