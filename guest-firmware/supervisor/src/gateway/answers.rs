@@ -10,6 +10,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::ext::ReasonPhrase;
 use serde_json::{Value, json};
 
+use super::clients::Client;
 use crate::flow::{Denied, Destination, Refusal};
 use crate::handles::{Content, NoRoom};
 
@@ -33,9 +34,23 @@ impl Stopped {
     }
 
     pub fn into_answer(self) -> Answer {
+        self.into_answer_for(Client::Other)
+    }
+
+    pub(super) fn into_answer_for(self, client: Client) -> Answer {
+        let said = |status, mut body: Value, message: &str| {
+            if client == Client::Model {
+                body["error"] = json!({ "message": format!("cloister gateway: {message}") });
+            }
+            let mut answer = with_json(status, body);
+            if client == Client::Git {
+                answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+            }
+            answer
+        };
         let (tag, party, reason) = match self {
             Self::Failed(status, why) => {
-                return with_json(status, json!({ "error": format!("cloister gateway: {why}") }));
+                return said(status, json!({ "error": format!("cloister gateway: {why}") }), &why);
             }
             Self::Denied(Denied::Unlogged(failure)) => (None, None, failure.to_string()),
             Self::Denied(Denied::Refused(Refusal { reason, tag, to })) => {
@@ -50,7 +65,7 @@ impl Stopped {
         let what = tag.as_ref().map_or_else(|| "a request".to_owned(), Tag::to_string);
         let phrase = format!("Denied ({what} to {}: {reason})", party.as_deref().unwrap_or("anyone"));
         let mut answer =
-            with_json(StatusCode::FORBIDDEN, json!({ "denied": { "tag": tag, "party": party, "reason": reason } }));
+            said(StatusCode::FORBIDDEN, json!({ "denied": { "tag": tag, "party": party, "reason": reason } }), &phrase);
         // Many clients show the status line and not the body.
         if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
             answer.extensions_mut().insert(phrase);
@@ -83,11 +98,5 @@ pub fn with_content(Content { status, media_type, body, .. }: Content) -> Answer
     let mut answer = Response::new(whole(body));
     *answer.status_mut() = status;
     answer.headers_mut().insert(header::CONTENT_TYPE, media_type);
-    answer
-}
-
-/// git shows a refusal's body only if it is plain text.
-pub fn for_git(mut answer: Answer) -> Answer {
-    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
     answer
 }

@@ -4,6 +4,7 @@
 pub mod answers;
 mod authority;
 pub mod body;
+mod clients;
 mod door;
 mod headers;
 mod model;

@@ -10,8 +10,9 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Request, header};
 use hyper::body::Incoming;
 
-use super::answers::{self, Answer, Stopped};
+use super::answers::{Answer, Stopped};
 use super::body::{MAX_WHOLE, Sent};
+use super::clients::{self, Client};
 use super::{Gateway, headers, model, websocket};
 use crate::api::SUPERVISOR;
 use crate::broker::{Broker, has_parameter};
@@ -43,7 +44,7 @@ impl Gateway {
         let upgrade = websocket::is_asked_for(&request).then(|| hyper::upgrade::on(&mut request));
         let (head, body) = request.into_parts();
         let (mut sent, awaits_continue) = (Sent::new(body), head.headers.contains_key(header::EXPECT));
-        let is_git = head.headers.get(header::USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"git/"));
+        let client = Client::of(&head.headers);
         let outcome = async {
             if origin.host() == SUPERVISOR {
                 return self.answer_itself(&head, &mut sent).await;
@@ -56,13 +57,13 @@ impl Gateway {
         };
         let answer = match outcome.await {
             Ok(answer) => return answer,
-            Err(stopped) => stopped.into_answer(),
+            Err(stopped) => stopped.into_answer_for(client),
         };
         self.flow.terms.journal.catch_up().await;
         if !awaits_continue {
             sent.discard().await;
         }
-        if is_git { answers::for_git(answer) } else { answer }
+        answer
     }
 
     pub(super) fn route(
@@ -82,6 +83,7 @@ impl Gateway {
         {
             return Err(refuse(Reason::UnsupportedMethod));
         }
+        clients::place_key(&mut head.headers, party);
         headers::rebuild_request(&mut head, origin);
         if head.uri.path_and_query().is_some_and(|target| target.as_str().len() > MAX_TARGET) {
             return Err(Stopped::Failed(
