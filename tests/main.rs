@@ -8,6 +8,7 @@ mod bad_input;
 mod broker;
 mod children;
 mod claims;
+mod clients;
 mod compartment;
 mod evidence;
 mod firmware;
