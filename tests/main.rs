@@ -3,6 +3,7 @@
 //! They are one program, because linking is slow.
 #![allow(clippy::unwrap_used)]
 
+mod approvals;
 mod audit;
 mod bad_input;
 mod broker;
@@ -11,17 +12,21 @@ mod claims;
 mod clients;
 mod compartment;
 mod evidence;
+mod examples;
 mod firmware;
 mod gateway;
+mod grants;
 mod handles;
 mod impostors;
 mod launch;
 mod leaks;
+mod policy_tools;
 mod proxy;
 mod remote_host;
 mod run;
 mod streams;
 mod support;
+mod vault;
 mod verifier_api;
 mod verifier_appraisals;
 mod verifier_runs;

@@ -1,15 +1,19 @@
 //! The `cloister` command: argument parsing and printing.
 
+mod approvals;
 mod audit;
 mod demo;
 mod evidence;
 mod firmware;
+mod grant;
 mod host;
 mod interrupt;
 mod launch;
 mod owner;
 mod places;
+mod policy;
 mod run;
+mod vault;
 mod verifier;
 
 use std::process::ExitCode;
@@ -35,6 +39,15 @@ enum Command {
     Run(Box<run::Arguments>),
     /// Launch a blank sandbox on this hardware, and compare what it reports with the prediction
     Selftest(Box<run::selftest::Arguments>),
+    /// Check a policy, explain a run's refusals, or get an [allow] table from a dry run
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Keep private data in the verifier, with its tags
+    Vault(verifier::Administer<vault::Command>),
+    /// Allow, ask about or deny a flow in all your runs
+    Grant(verifier::Administer<grant::Command>),
+    /// See the requests that wait for you, and answer them
+    Approvals(verifier::Administer<approvals::Command>),
     /// Export the ledger, and check an export offline
     #[command(subcommand)]
     Audit(audit::Command),
@@ -65,6 +78,10 @@ fn main() -> ExitCode {
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
         Command::Selftest(arguments) => run::selftest::run(&arguments),
+        Command::Policy(command) => command.run(),
+        Command::Vault(command) => command.perform(vault::Command::run),
+        Command::Grant(command) => command.perform(grant::Command::run),
+        Command::Approvals(command) => command.perform(approvals::Command::run),
         Command::Audit(command) => command.run(),
         Command::Host(command) => command.run(),
         Command::Verifier(command) => command.run(),

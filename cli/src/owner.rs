@@ -55,7 +55,7 @@ impl VerifierOptions {
     pub fn client(&self, sources: Option<&Sources>) -> Result<VerifierClient> {
         let Some(url) = &self.verifier else {
             // Here the owner is the operator too, and a run names a simulated root only under --simulate.
-            let mut verifier = self.files.open()?.with_simulation(true);
+            let mut verifier = self.files.open()?.with_simulation(true).with_webhook_reach(|_, _| true);
             if let Some(sources) = sources {
                 verifier = verifier.with_collateral(Collateral::new(sources.settings()?));
             }
@@ -74,10 +74,14 @@ impl VerifierOptions {
         Ok(VerifierClient::served(url, trust, &token)?)
     }
 
+    pub fn is_embedded(&self) -> bool {
+        self.verifier.is_none()
+    }
+
     /// The owner's key is made on first use. Only this home's own verifier enrols it unasked.
     pub async fn owner(&self, home: &Path, sources: &Sources) -> Result<Owner> {
         let (key, verifier) = (keyfile::signing_key(&key_file(home))?, self.client(Some(sources))?);
-        if self.verifier.is_none() {
+        if self.is_embedded() {
             verifier.enrol(&key, None).await?;
         }
         Ok(Owner::connect(key, verifier).await?)

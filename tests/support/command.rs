@@ -121,7 +121,9 @@ impl Finished {
     /// It must have ended with `status` and one message, which holds each of `words`.
     #[track_caller]
     pub fn fails(&self, status: i32, words: &[&str]) {
-        let messages: Vec<_> = self.stderr.lines().filter(|line| !line.starts_with("cloister: attested")).collect();
+        let is_routine =
+            |line: &str| ["cloister: attested", "cloister: this policy can ask"].iter().any(|it| line.starts_with(it));
+        let messages: Vec<_> = self.stderr.lines().filter(|line| !is_routine(line)).collect();
         let says = |message: &str| words.iter().all(|word| message.contains(word));
         assert!(self.status == status && matches!(messages[..], [message] if says(message)), "{words:?}: {self:#?}");
     }

@@ -3,6 +3,7 @@
 mod command;
 mod host;
 mod mock;
+mod owner;
 mod scene;
 mod tap;
 mod verifier;
@@ -18,6 +19,7 @@ use tokio::runtime::Runtime;
 pub use self::command::{Finished, Running, cloister, finish, image};
 pub use self::host::{RealHost, serve_as_host};
 pub use self::mock::{Mock, reply};
+pub use self::owner::Owner;
 pub use self::scene::Scene;
 pub use self::tap::Tap;
 pub use self::verifier::{Caller, ServedVerifier};

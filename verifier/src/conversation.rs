@@ -121,10 +121,14 @@ impl Conversation {
         }
         // Read first and sent only with a lease, so that a run that has been revoked never gets a secret's new value.
         let secrets = if matches!(act, Act::Open(..)) { self.changed_secrets().await? } else { BTreeMap::new() };
+        let asked = if let Act::Ask(question) = &act { Some(question.digest()) } else { None };
+        let (time, patience) = (now(), self.run.policy().asks().seconds);
         let (mandate, known) = (self.mandate.clone(), self.standing.clone());
-        let logging =
-            Logging { mandate, sandbox: self.sandbox, run: self.run.terms(), known, records, act, time: now() };
+        let logging = Logging { mandate, sandbox: self.sandbox, run: self.run.terms(), known, records, act, time };
         let (standing, outcome) = self.verifier.store.log_records(logging).await?;
+        if let Some(question) = asked.filter(|_| outcome.is_ok()) {
+            self.verifier.notify(&self.mandate.owner, question, time.plus(patience.into()));
+        }
         if standing != *self.standing {
             self.standing = Arc::new(standing.clone());
             reply.standing = Some(standing);

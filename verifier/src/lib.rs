@@ -15,6 +15,7 @@ mod release;
 mod service;
 mod store;
 mod verifier;
+mod webhook;
 
 pub use error::Error;
 pub use service::{Certificate, Limits, Service};

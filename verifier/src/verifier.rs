@@ -1,6 +1,7 @@
 //! The verifier itself: its keys, its store, and its verdicts on evidence.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
@@ -17,6 +18,7 @@ use crate::collateral::{Collateral, Problem};
 use crate::judge::{Case, Judgement, Terms};
 use crate::master_key::MasterKey;
 use crate::store::{Standing, Store};
+use crate::webhook::Reach;
 
 const MAX_SIMULATED_ROOTS: usize = 16;
 const MAX_PARSED_POLICIES: usize = 64;
@@ -29,6 +31,7 @@ pub struct Verifier {
     pub(crate) store: Store,
     pub(crate) authenticator: Arc<Authenticator>,
     pub(crate) collateral: Option<Arc<Collateral>>,
+    pub(crate) webhook_reach: Reach,
     simulate: bool,
     policies: Arc<Mutex<ParsedPolicies>>,
 }
@@ -75,7 +78,16 @@ impl Verifier {
         let master_key = Arc::new(MasterKey::load(master_key, folder)?);
         let store = Store::open(&folder.join("verifier.sqlite"), key.clone(), master_key.clone())?;
         let (authenticator, policies) = Default::default();
-        Ok(Self { key, master_key, store, authenticator, collateral: None, simulate: false, policies })
+        Ok(Self {
+            key,
+            master_key,
+            store,
+            authenticator,
+            collateral: None,
+            webhook_reach: Arc::new(|_, _| false),
+            simulate: false,
+            policies,
+        })
     }
 
     /// Real hardware seldom brings the certificates and collateral that its evidence needs. They come from here.
@@ -88,6 +100,12 @@ impl Verifier {
     #[must_use]
     pub fn with_simulation(self, simulate: bool) -> Self {
         Self { simulate, ..self }
+    }
+
+    /// Which addresses owners' webhooks may go to, given each URL's host. Without this, none.
+    #[must_use]
+    pub fn with_webhook_reach(self, permits: impl Fn(&str, SocketAddr) -> bool + Send + Sync + 'static) -> Self {
+        Self { webhook_reach: Arc::new(permits), ..self }
     }
 
     pub fn did(&self) -> Did {

@@ -24,11 +24,12 @@ pub enum Command {
     },
     /// Check a bundle, with no network, and show what each run did
     Verify(verify::Arguments),
-    /// Show the pseudonym under which a run would have logged a URL's origin or a tag
+    /// Show the pseudonym under which a run would have logged a URL's origin, a tag or a recipient
     Pseudonym {
         /// The run's sandbox, as `audit verify` shows it
         sandbox: Did,
-        #[arg(value_name = "URL|TAG")]
+        /// A recipient is an address or a subject, as in to:ann@example.com or to:customer:42
+        #[arg(value_name = "URL|TAG|to:RECIPIENT")]
         guess: String,
         #[command(flatten)]
         verifier: VerifierOptions,

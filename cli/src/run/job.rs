@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use cloister_client::{Item, Job, Program};
-use cloister_policies::{Policy, SecretName, Tag, source};
+use cloister_policies::{SecretName, Tag, source};
 use cloister_protocol::owner::{Limits, Place};
 
 use super::Arguments;
 use crate::places;
 
 pub fn read(arguments: &Arguments, home: &Path) -> anyhow::Result<Job> {
-    let policy = policy(&arguments.policy)?;
+    let policy = read_policy(&arguments.policy)?.policy;
     let limits = Limits::new(arguments.memory, arguments.timeout);
     let room = u64::from(limits.disk_mib) << 20;
 
@@ -56,14 +56,14 @@ pub fn read(arguments: &Arguments, home: &Path) -> anyhow::Result<Job> {
     Ok(job)
 }
 
-fn policy(path: &Path) -> anyhow::Result<Policy> {
+pub fn read_policy(path: &Path) -> anyhow::Result<source::Located> {
     let read = |path: &Path| {
         let mut bytes = Vec::new();
         std::fs::File::open(path)?.take(source::MAX_SIZE as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
     };
     let bytes = read(path).with_context(|| format!("cannot read the policy {}", path.display()))?;
     let folder = path.parent().unwrap_or(path);
-    source::parse(&bytes, &|name| read(&folder.join(name))).map_err(|error| anyhow!("{}, {error}", path.display()))
+    source::locate(&bytes, &|name| read(&folder.join(name))).map_err(|error| anyhow!("{}, {error}", path.display()))
 }
 
 fn program(arguments: &Arguments, home: &Path, room: u64) -> anyhow::Result<(Program, Vec<String>)> {

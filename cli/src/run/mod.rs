@@ -2,6 +2,7 @@
 
 mod job;
 mod placement;
+mod rehearsal;
 pub mod selftest;
 mod terminal;
 
@@ -9,18 +10,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cloister_attestation::{Fingerprint, Tee};
-use cloister_client::Job;
+use cloister_client::{Job, Observer, Owner};
 use cloister_image::PciAddress;
 use cloister_policies::SecretName;
 use cloister_protocol::host_api::Backend;
 use cloister_protocol::owner::{Ending, Outcome};
 
-pub use self::job::{SecretNameParser, seconds};
+pub use self::job::{SecretNameParser, read_policy, seconds};
+pub use self::rehearsal::Rehearsal;
 use self::terminal::Terminal;
 use crate::evidence::Sources;
 use crate::interrupt::{INTERRUPTED, Interrupt};
 use crate::owner::VerifierOptions;
-use crate::places;
+use crate::{approvals, places};
 
 /// Cloister failed, refused to start, or withheld the output.
 pub const FAILED: u8 = 125;
@@ -122,10 +124,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let mut terminal = Terminal::new(arguments);
     let attempt = async {
         let owner = arguments.verifier.owner(&home, &arguments.sources).await?;
-        owner.check(&job).await?;
-        let origins = placement::origins(&job.policy);
-        let (_own_host, placement) = placement::arrange(&arguments.sandbox, arguments.memory, &origins, &home)?;
-        anyhow::Ok(owner.run(&job, &placement, &mut terminal, interrupt.clone().wait()).await?)
+        if approvals::can_be_needed(&job.policy) {
+            eprintln!("cloister: this policy can ask for approval; if the run waits, see `cloister approvals list`");
+        }
+        launch(arguments, &owner, &job, &mut terminal, &interrupt).await
     };
     let outcome = runtime.block_on(attempt);
     terminal.list_files();
@@ -136,6 +138,19 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let (status, notice) = conclude(outcome?, &job);
     notice.iter().for_each(|notice| eprintln!("cloister: {notice}"));
     Ok(ExitCode::from(status))
+}
+
+async fn launch(
+    arguments: &Arguments,
+    owner: &Owner,
+    job: &Job,
+    observer: &mut impl Observer,
+    interrupt: &Interrupt,
+) -> anyhow::Result<Outcome> {
+    owner.check(job).await?;
+    let origins = placement::origins(&job.policy);
+    let (_own_host, placement) = placement::arrange(&arguments.sandbox, arguments.memory, &origins, &places::home()?)?;
+    Ok(owner.run(job, &placement, observer, interrupt.clone().wait()).await?)
 }
 
 fn conclude(outcome: Outcome, job: &Job) -> (u8, Option<String>) {
@@ -163,9 +178,10 @@ fn conclude(outcome: Outcome, job: &Job) -> (u8, Option<String>) {
         Ending::OutOfMemory => {
             (KILLED, format!("the agent ran out of its {} MiB; raise --memory", job.limits.memory_mib))
         }
-        Ending::TooManyRefusals => {
-            (FAILED, "the agent was stopped for too many refused requests; `cloister audit` shows which".to_owned())
-        }
+        Ending::TooManyRefusals => (
+            FAILED,
+            "the agent was stopped for too many refused requests; `cloister policy explain` shows why".to_owned(),
+        ),
         _ => (FAILED, "the agent was stopped".to_owned()),
     };
     (status, Some(notice))

@@ -15,11 +15,13 @@ use std::time::SystemTime;
 use anyhow::Result;
 use cloister_attestation::Timestamp;
 use cloister_client::VerifierClient;
+use cloister_identity::{SigningKey, keyfile};
 use cloister_verifier::api::{Call, GetResultKeys, RotateResultKey, WhoAmI};
 use serde::Serialize;
 
 use crate::evidence::{Sources, runtime};
-use crate::owner::VerifierOptions;
+use crate::owner::{VerifierOptions, key_file};
+use crate::places;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -77,8 +79,9 @@ pub struct Options {
 }
 
 /// What a command talks to and prints through.
-struct Desk {
-    client: VerifierClient,
+pub struct Desk {
+    pub client: VerifierClient,
+    is_embedded: bool,
     json: bool,
 }
 
@@ -119,15 +122,30 @@ impl VerifierCommand {
     }
 }
 
+impl<C: clap::Subcommand> Administer<C> {
+    pub fn perform(self, run: impl AsyncFnOnce(C, &Desk) -> Result<()>) -> Result<ExitCode> {
+        runtime()?.block_on(async { run(self.command, &self.options.desk(None)?).await }).map(|()| ExitCode::SUCCESS)
+    }
+}
+
 impl Options {
     fn desk(&self, sources: Option<&Sources>) -> Result<Desk> {
-        Ok(Desk { client: self.verifier.client(sources)?, json: self.json })
+        Ok(Desk { client: self.verifier.client(sources)?, is_embedded: self.verifier.is_embedded(), json: self.json })
     }
 }
 
 impl Desk {
+    /// This home's key, made on first use. Only this home's own verifier enrols it unasked.
+    pub async fn key(&self) -> Result<SigningKey> {
+        let key = keyfile::signing_key(&key_file(&places::home()?))?;
+        if self.is_embedded {
+            self.client.enrol(&key, None).await?;
+        }
+        Ok(key)
+    }
+
     /// Makes a call, and prints its answer as JSON or as `lines`.
-    async fn ask<C: Call, L>(&self, call: &C, lines: impl FnOnce(&C::Answer) -> L) -> Result<C::Answer>
+    pub async fn ask<C: Call, L>(&self, call: &C, lines: impl FnOnce(&C::Answer) -> L) -> Result<C::Answer>
     where
         L: IntoIterator<Item = String>,
     {
@@ -137,18 +155,18 @@ impl Desk {
     }
 
     /// Makes a call that answers with a list, and prints a line for each item.
-    async fn list<C: Call<Answer = Vec<T>>, T>(&self, call: &C, line: impl Fn(&T) -> String) -> Result<()> {
+    pub async fn list<C: Call<Answer = Vec<T>>, T>(&self, call: &C, line: impl Fn(&T) -> String) -> Result<()> {
         self.ask(call, |items| items.iter().map(line).collect::<Vec<_>>()).await.map(drop)
     }
 
     /// Makes a call that has no result, and says what it did.
-    async fn tell(&self, call: &impl Call<Answer = ()>, done: &str) -> Result<()> {
+    pub async fn tell(&self, call: &impl Call<Answer = ()>, done: &str) -> Result<()> {
         self.client.call(call).await?;
         eprintln!("{done}");
         Ok(())
     }
 
-    fn print(&self, answer: &impl Serialize, lines: impl IntoIterator<Item = String>) -> Result<()> {
+    pub fn print(&self, answer: &impl Serialize, lines: impl IntoIterator<Item = String>) -> Result<()> {
         if self.json {
             return print_json(answer);
         }
@@ -161,18 +179,18 @@ fn print_json(answer: &impl Serialize) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(answer)?)?)
 }
 
-fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
 /// An instant, a day's start in UTC, or a time from now.
-fn when(text: &str) -> Result<Timestamp, &'static str> {
+pub fn when(text: &str) -> Result<Timestamp, &'static str> {
     let from_now = || crate::run::seconds(text).ok().map(|seconds| now().plus(seconds.cast_signed()));
     let instant = text.parse().or_else(|_| format!("{}T00:00:00Z", text.trim()).parse()).ok();
     instant.or_else(from_now).ok_or("write a time such as 90d, 2027-01-31 or 2027-01-31T12:00:00Z")
 }
 
-fn expiry(expires: Option<Timestamp>) -> String {
+pub fn expiry(expires: Option<Timestamp>) -> String {
     match expires {
         Some(end) if end <= now() => format!("expired {end}"),
         Some(end) => format!("expires {end}"),

@@ -5,6 +5,7 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use cloister_host::service::{Allowance, Egress};
 use cloister_verifier::collateral::Collateral;
 use cloister_verifier::{Certificate, Limits, Service};
 use serde_json::json;
@@ -31,6 +32,9 @@ pub struct Arguments {
     /// Fetch no collateral, and use what `cloister collateral import` has put in the cache
     #[arg(long)]
     offline: bool,
+    /// Let owners' webhooks go to this private HOST:PORT, or range such as 10.1.0.0/16
+    #[arg(long, value_name = "DESTINATION")]
+    allow_webhook: Vec<Allowance>,
     /// The most requests a second from one owner, and from one address
     #[arg(long, value_name = "N", default_value_t = Limits::default().requests_per_second)]
     rate: NonZeroU32,
@@ -54,6 +58,8 @@ impl Arguments {
         let mut settings = self.sources.settings()?;
         settings.offline = self.offline;
         let verifier = self.files.open()?.with_collateral(Collateral::new(settings)).with_simulation(self.simulate);
+        let egress = Egress::new(&self.allow_webhook, None);
+        let verifier = verifier.with_webhook_reach(move |host, address| egress.permits(host, address));
         verifier.check_master_key().await?;
         let certificate = match self.tls_certificate.zip(self.tls_key) {
             Some((chain, key)) => Certificate::from_pem(&read_pem(&chain)?, &read_pem(&key)?)?,

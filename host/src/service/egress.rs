@@ -49,6 +49,7 @@ pub enum Allowance {
 #[error("write HOST:PORT, or a range such as 10.1.0.0/16")]
 pub struct InvalidAllowance;
 
+/// The public internet, and what an operator has allowed beside it.
 pub struct Egress {
     allowances: Vec<Allowance>,
     proxy: Option<Proxy>,
@@ -86,7 +87,8 @@ impl Egress {
         outcome
     }
 
-    fn permits(&self, name: &str, address: SocketAddr) -> bool {
+    /// Whether `address`, which `name` resolved to, is public or allowed.
+    pub fn permits(&self, name: &str, address: SocketAddr) -> bool {
         let ip = as_routed(address.ip());
         is_public(ip)
             || self.is_named(name, address.port())

@@ -21,8 +21,7 @@ use cloister_image::{PciAddress, Store};
 use cloister_protocol::host_api::{Backend, Launch};
 use tokio::net::TcpListener;
 
-use self::egress::Egress;
-pub use self::egress::{Allowance, InvalidAllowance};
+pub use self::egress::{Allowance, Egress, InvalidAllowance};
 pub use self::machine::check;
 pub use self::proxy::{InvalidProxy, Proxy};
 use self::sandbox::Sandbox;

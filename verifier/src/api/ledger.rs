@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use cloister_identity::Did;
-use cloister_policies::{Address, Tag};
+use cloister_policies::{Address, Recipient, Tag};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -28,7 +28,7 @@ call!(ErasePseudonyms => (), POST "/v1/ledger/erase", [Owner]);
 #[serde(deny_unknown_fields)]
 pub struct Export {}
 
-/// Gives the pseudonym under which a run would have logged a URL's origin or a tag.
+/// Gives the pseudonym under which a run would have logged a URL's origin, a tag, or `to:` and an address or a subject.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GetPseudonym {
@@ -68,6 +68,9 @@ pub async fn pseudonym(verifier: Verifier, caller: Caller, call: GetPseudonym) -
     let key = verifier.store.pseudonym_key(caller.owner, call.sandbox).await?.ok_or(Error::Erased)?;
     let pseudonym = if call.guess.contains("://") {
         call.guess.parse::<Address>().map(|address| key.origin(address.origin()))
+    } else if let Some(to) = call.guess.strip_prefix("to:") {
+        let subject = |_| Tag::any().about(to).map(|_| Recipient::Subject(to.to_owned()));
+        to.parse().map(Recipient::Contact).or_else(subject).map(|recipient| key.recipient(&recipient))
     } else {
         call.guess.parse::<Tag>().map(|tag| key.tag(&tag))
     };

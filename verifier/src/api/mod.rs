@@ -14,6 +14,7 @@ mod runs;
 mod secrets;
 mod tokens;
 mod vault;
+mod webhook;
 
 use std::fmt;
 use std::str::FromStr;
@@ -37,6 +38,7 @@ pub use self::runs::{ADMISSION_PROTOCOL, Admission, Admit, AttestChannel, Channe
 pub use self::secrets::{AllowWorkload, ListSecrets, RemoveSecret, Rule, StoreSecret, StoredSecret};
 pub use self::tokens::{CreateToken, Identity, ListTokens, NewToken, RevokeToken, Token, WhoAmI};
 pub use self::vault::{GetRecord, ListCollections, PutRecords, RemoveRecords, Shelf, StoredCollection, Value};
+pub use self::webhook::{GetWebhook, RemoveWebhook, SetWebhook, WebhookKey};
 use crate::Error;
 use crate::service::Routes;
 
@@ -79,6 +81,9 @@ pub(crate) fn routes() -> Routes {
         .call(approvals::list)
         .call(approvals::get)
         .call(approvals::answer)
+        .call(webhook::set)
+        .call(webhook::get)
+        .call(webhook::remove)
         .call(appraisals::challenge)
         .call(appraisals::appraise)
         .call(appraisals::list)

@@ -16,6 +16,7 @@ mod secrets;
 mod tokens;
 mod vault;
 mod verdicts;
+mod webhooks;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};

@@ -36,6 +36,7 @@ const STEPS: [&str; 1] = ["
         digest BLOB PRIMARY KEY, owner TEXT NOT NULL, sandbox TEXT NOT NULL, expires INTEGER NOT NULL,
         sealed BLOB, answer TEXT, approves INTEGER NOT NULL
     ) STRICT;
+    CREATE TABLE webhooks (owner TEXT PRIMARY KEY, sealed BLOB NOT NULL) STRICT;
     CREATE TABLE collections (owner TEXT NOT NULL, name TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (owner, name)) STRICT;
     CREATE TABLE records (
         owner TEXT NOT NULL, name TEXT NOT NULL, code BLOB NOT NULL, sealed_id BLOB NOT NULL, sealed BLOB NOT NULL,

@@ -111,7 +111,12 @@ impl Store {
         let key = self.master_key.clone();
         self.call(move |database| {
             let place = Place { database, key: &key, owner: &owner, name: &name };
-            place.shelf()?.map_or(Ok(None), |shelf| place.read(&shelf.tagging, id))
+            let Some(Shelf { tagging, .. }) = place.shelf()? else { return Ok(None) };
+            let lists_ids = tagging.subject.is_some() && id.is_none();
+            match place.read(&tagging, id)? {
+                None if lists_ids => Err(Error::bad_request(format!("{name} has too many ids to list; name one"))),
+                found => Ok(found),
+            }
         })
         .await
     }
