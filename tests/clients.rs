@@ -22,7 +22,7 @@ fn fetched(client: &str) -> Option<PathBuf> {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("clients").join(client);
     if !folder.is_dir() {
         // Past the capture of a test's output, so that it is seen.
-        writeln!(std::io::stderr(), "Skipped: there is no {}; run scripts/fetch-clients.", folder.display()).unwrap();
+        let _ = writeln!(std::io::stderr(), "Skipped: there is no {}; run scripts/fetch-clients.", folder.display());
     }
     folder.is_dir().then_some(folder)
 }
