@@ -13,6 +13,11 @@ const GRACE: Duration = Duration::from_secs(8);
 #[derive(Clone)]
 pub struct Interrupt(watch::Receiver<bool>);
 
+/// For one run. Its tasks only hand messages to each other, which is quickest on one thread.
+pub fn runtime_for_one_run() -> std::io::Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
+}
+
 impl Interrupt {
     pub fn watch(runtime: &Runtime) -> std::io::Result<Self> {
         let _inside = runtime.enter();

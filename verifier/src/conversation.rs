@@ -78,7 +78,7 @@ impl Conversation {
             Request::Log { records, detail } => return self.log(records, detail, reply).await,
             Request::Recall(name) => {
                 let party = self.run.policy().parties().get(&name).ok_or(Breach::Undeclared)?;
-                let told = store.told(owner, party).await?;
+                let told = store.told(owner, party)?;
                 if self.recalled.get(&name) == Some(&told) {
                     return Ok(());
                 }

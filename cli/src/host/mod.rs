@@ -71,7 +71,8 @@ pub struct Listening {
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let Self::Serve(serve) = self;
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime =
+            if serve.for_parent { crate::interrupt::runtime_for_one_run() } else { tokio::runtime::Runtime::new() }?;
         let interrupt = Interrupt::watch(&runtime)?;
         let served = runtime.block_on(serve.until(interrupt));
         runtime.shutdown_background();

@@ -119,7 +119,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         println!("{}", job.workload().digest());
         return Ok(ExitCode::SUCCESS);
     }
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = crate::interrupt::runtime_for_one_run()?;
     let interrupt = Interrupt::watch(&runtime)?;
     let mut terminal = Terminal::new(arguments);
     let attempt = async {

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use cloister_identity::{Blob, ReportData, frame};
 use cloister_policies::Origin;
 use cloister_protocol::Failure;
-use cloister_protocol::link::{MAX_PURPOSE, ToHost};
+use cloister_protocol::link::{MAX_PURPOSE, ToHost, Undialled};
 use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::unix::pipe;
@@ -48,7 +48,7 @@ impl Host {
     pub async fn dial(&self, origin: &Origin) -> io::Result<Dialled> {
         let counted = self.1.clone().acquire_owned().await.map_err(io::Error::other)?;
         let mut stream = self.0.open(&ToHost::Dial { host: origin.host().to_owned(), port: origin.port() }).await?;
-        frame::read_at_most::<Result<(), Failure>>(&mut stream, MAX_PURPOSE).await?.map_err(io::Error::other)?;
+        frame::read_at_most::<Result<(), Undialled>>(&mut stream, MAX_PURPOSE).await?.map_err(io::Error::other)?;
         Ok(Dialled { stream, _counted: counted })
     }
 

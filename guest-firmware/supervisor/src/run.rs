@@ -92,7 +92,7 @@ impl Run<'_> {
             limits: self.limits,
             in_vm: self.sandbox.is_vm(),
         };
-        let (mut compartment, ends) = Compartment::start(launch, services.names.doors.keys()).await?;
+        let (mut compartment, ends) = Compartment::start(launch, &services.names.addresses()).await?;
         let gateway = Gateway::new(services.clone(), flow.clone(), Brood::first(self.policy.children()));
         let door = AbortOnDrop::spawn(gateway.serve(ends.doors));
 
@@ -129,6 +129,8 @@ impl Run<'_> {
     fn services(&self, vault: Vault, environment: &BTreeMap<String, String>) -> io::Result<Arc<Services>> {
         let (authority, names, children) = (Authority::generate()?, Names::of(self.policy), self.policy.children());
         compartment::lay_out_shared(authority.pem(), &names.hosts, children.is_some())?;
+        let nursery = |limits| Nursery::new(limits, environment.clone(), names.addresses(), self.sandbox.is_vm());
+        let nursery = children.map(nursery).transpose()?;
         Ok(Arc::new(Services {
             authority,
             names,
@@ -136,9 +138,7 @@ impl Run<'_> {
             dialer: Dialer::new(self.sandbox.host.clone(), self.clock.clone()),
             handles: Handles::new(((self.limits.memory_mib as usize) << 20) / HANDLES_SHARE),
             vault,
-            nursery: children
-                .map(|limits| Nursery::new(limits, environment.clone(), self.sandbox.is_vm()))
-                .transpose()?,
+            nursery,
             background: Background::default(),
         }))
     }

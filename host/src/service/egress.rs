@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use cloister_protocol::link::Undialled;
 use ipnet::IpNet;
 use tokio::net::{TcpStream, lookup_host};
 
@@ -62,23 +63,18 @@ impl Egress {
 
     /// Connects to the very addresses that were judged, so that a name cannot change its answer in between. A proxy
     /// too is given the address, unless the operator has allowed the name whatever it resolves to.
-    pub async fn dial(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+    pub async fn dial(&self, host: &str, port: u16) -> Result<TcpStream, Undialled> {
         let proxy = self.proxy.as_ref().filter(|proxy| proxy.carries(host, port));
         if let Some(proxy) = proxy.filter(|_| self.is_named(host, port)) {
             return patiently(proxy.tunnel(host, port)).await;
         }
-        let resolved = lookup_host((host, port)).await.map_err(|error| {
-            let hint = proxy.map_or("", |_| "; its operator can leave that to the proxy with --allow HOST:PORT");
-            io::Error::other(format!("the host cannot resolve the name: {error}{hint}"))
-        })?;
-        let mut outcome = Err(io::Error::other(
-            "the host does not dial private, loopback or link-local addresses; its operator can add this one with --allow",
-        ));
+        let resolved = lookup_host((host, port)).await.map_err(|_| Undialled::Unresolved)?;
+        let mut outcome = Err(Undialled::NotAllowed);
         for address in resolved.filter(|address| self.permits(host, *address)) {
             let ip = address.ip().to_string();
             outcome = match proxy.filter(|proxy| proxy.carries(&ip, port)) {
                 Some(proxy) => patiently(proxy.tunnel(&ip, port)).await,
-                None => patiently(TcpStream::connect(address)).await,
+                None => patiently(directly(address)).await,
             };
             if outcome.is_ok() {
                 break;
@@ -105,9 +101,16 @@ impl Egress {
     }
 }
 
-async fn patiently(connecting: impl Future<Output = io::Result<TcpStream>>) -> io::Result<TcpStream> {
-    let connection = tokio::time::timeout(DIAL_PATIENCE, connecting).await??;
-    connection.set_nodelay(true).map(|()| connection)
+async fn directly(address: SocketAddr) -> Result<TcpStream, Undialled> {
+    let refused = |error: &io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    TcpStream::connect(address)
+        .await
+        .map_err(|error| if refused(&error) { Undialled::Refused } else { Undialled::Unreachable })
+}
+
+async fn patiently(connecting: impl Future<Output = Result<TcpStream, Undialled>>) -> Result<TcpStream, Undialled> {
+    let connection = tokio::time::timeout(DIAL_PATIENCE, connecting).await.map_err(|_| Undialled::Unreachable)??;
+    connection.set_nodelay(true).map(|()| connection).map_err(|_| Undialled::Unreachable)
 }
 
 /// An IPv4 address written as IPv6, mapped or behind NAT64, is judged as IPv4.

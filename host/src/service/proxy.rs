@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use cloister_protocol::link::Undialled;
 use hyper::Uri;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
@@ -77,10 +78,9 @@ impl Proxy {
         !self.exceptions.iter().any(|entry| covers(entry) || entry.strip_suffix(&suffix).is_some_and(covers))
     }
 
-    /// The errors reach a tenant, so they hold neither the proxy's address nor its words.
-    pub(super) async fn tunnel(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+    pub(super) async fn tunnel(&self, host: &str, port: u16) -> Result<TcpStream, Undialled> {
         if !host.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(io::ErrorKind::InvalidInput.into());
+            return Err(Undialled::Unresolved);
         }
         let target = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{}\r\n", self.authorization);
@@ -89,13 +89,12 @@ impl Proxy {
             connection.write_all(request.as_bytes()).await?;
             io::Result::Ok((read_status(&mut connection).await?, connection))
         };
-        let problem = match asked.await {
-            Ok((200..300, connection)) => return Ok(connection),
-            Ok((407, _)) => "answered 407; its URL needs a user and password that it accepts".to_owned(),
-            Ok((status, _)) => format!("answered {status}"),
-            Err(error) => format!("cannot be used: {error}"),
-        };
-        Err(io::Error::other(format!("the host's proxy {problem}")))
+        match asked.await {
+            Ok((200..300, connection)) => Ok(connection),
+            Ok((407, _)) => Err(Undialled::ProxyWantsPassword),
+            Ok((status, _)) => Err(Undialled::ProxyAnswered(status)),
+            Err(_) => Err(Undialled::ProxyUnusable),
+        }
     }
 }
 

@@ -38,9 +38,9 @@ async fn answer(mut guest: Stream, service: Arc<Service>, simulated: Option<Meas
         ToHost::Simulate(report_data) => frame::write(&mut guest, &evidence(&service, simulated, report_data)).await,
         ToHost::Dial { host, port } => {
             let dialled = service.egress.dial(&host, port).await;
-            frame::write(&mut guest, &dialled.as_ref().map(|_| ()).map_err(Failure::new)).await?;
+            frame::write(&mut guest, &dialled.as_ref().map(|_| ())).await?;
             let ((mut from_party, mut to_party), (mut from_guest, mut to_guest)) =
-                (dialled?.into_split(), tokio::io::split(guest));
+                (dialled.map_err(io::Error::other)?.into_split(), tokio::io::split(guest));
             let upload = async {
                 // A party may answer and close before it has read all; its answer must still get through.
                 if copy(&mut from_guest, &mut to_party).await.is_err() {

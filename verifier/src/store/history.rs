@@ -2,6 +2,8 @@
 //!
 //! It is one label for each, joined as leases open. So a reply costs one lookup, however long the ledger is.
 
+use std::sync::PoisonError;
+
 use cloister_policies::{Label, Party};
 use rusqlite::{Connection, params};
 
@@ -16,15 +18,12 @@ type Place = [u8; 32];
 pub struct Told(Vec<(Place, Vec<u8>)>);
 
 impl Store {
-    pub async fn told(&self, owner: &str, party: &Party) -> Result<Told, Error> {
-        let (owner, places) = (owner.to_owned(), places(&self.master_key, owner, party));
-        self.call(move |database| {
-            let rows = places
-                .into_iter()
-                .filter_map(|place| Some(row(database, &owner, place).transpose()?.map(|sealed| (place, sealed))));
-            rows.collect::<Result<_, _>>().map(Told)
-        })
-        .await
+    pub fn told(&self, owner: &str, party: &Party) -> Result<Told, Error> {
+        let (database, mut rows) = (self.reader.lock().unwrap_or_else(PoisonError::into_inner), Vec::new());
+        for place in places(&self.master_key, owner, party) {
+            rows.extend(row(&database, owner, place)?.map(|sealed| (place, sealed)));
+        }
+        Ok(Told(rows))
     }
 
     pub fn open_told(&self, owner: &str, told: &Told) -> Result<Label, Error> {

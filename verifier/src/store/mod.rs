@@ -19,7 +19,7 @@ mod verdicts;
 mod webhooks;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use cloister_identity::SigningKey;
@@ -56,6 +56,8 @@ pub struct Store {
     /// Signs a checkpoint with every change to a log.
     key: SigningKey,
     master_key: Arc<MasterKey>,
+    /// For the one lookup that every opaque reply waits for. In WAL mode no writer holds it up.
+    reader: Arc<Mutex<Connection>>,
     jobs: mpsc::Sender<Job>,
 }
 
@@ -66,7 +68,7 @@ impl Store {
         schema::migrate(&mut connection)?;
         let (jobs, queue) = mpsc::channel();
         std::thread::spawn(move || work(connection, &queue));
-        Ok(Self { path: path.to_owned().into(), key, master_key, jobs })
+        Ok(Self { path: path.to_owned().into(), key, master_key, reader: Mutex::new(connect(path)?).into(), jobs })
     }
 
     pub fn folder(&self) -> &Path {

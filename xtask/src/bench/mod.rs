@@ -19,6 +19,9 @@ pub struct Arguments {
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
+    /// For flow and run: measure this `cloister`, in place of a new release build
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
     #[command(flatten)]
     flow: flow::Options,
 }
@@ -48,10 +51,11 @@ pub struct Row {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
+    let binary = || arguments.binary.as_ref().map_or_else(cloister, |path| Ok(path.canonicalize()?));
     let rows: Vec<Row> = match arguments.name {
         Name::Boot => boot::rows()?,
-        Name::Flow => flow::rows(&arguments.flow)?,
-        Name::Run => run::rows()?,
+        Name::Flow => flow::rows(binary()?, &arguments.flow)?,
+        Name::Run => run::rows(binary()?)?,
         Name::Service => service::rows()?,
         Name::Verify => verify::rows()?.into_iter().chain(service::rows()?).collect(),
     };

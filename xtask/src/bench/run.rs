@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use cloister_attestation::Tee;
 use cloister_host::qemu::{Mode, Qemu};
 use cloister_image::{Initrd, LaunchPlan, Shape, Store};
 
-use super::{Row, cache, cloister, interleave};
+use super::{Row, cache, interleave};
 
 const ROUNDS: usize = 9;
 /// Calls reboot(2) and nothing else. QEMU ends when its guest resets.
@@ -20,8 +20,8 @@ const TRIVIAL_INIT: &str = ".globl _start
 _start: mov $169, %eax; mov $0xfee1dead, %edi; mov $0x28121969, %esi; mov $0x01234567, %edx; syscall
 ";
 
-pub fn rows() -> Result<Vec<Row>> {
-    let (cloister, scratch) = (cloister()?, tempfile::tempdir()?);
+pub fn rows(cloister: PathBuf) -> Result<Vec<Row>> {
+    let scratch = tempfile::tempdir()?;
     let folder = scratch.path();
     let cache = cache()?;
     let plan = LaunchPlan::new(Store::open(&cache)?.default_image(|_| {})?, Shape::default(), Tee::Snp);

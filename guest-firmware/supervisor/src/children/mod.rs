@@ -1,43 +1,33 @@
 //! Child compartments. All that a child does or fails to do reaches its parent as one sealed result.
 
+mod nursery;
 mod zygote;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cloister_policies::Children;
-use cloister_protocol::owner::{Ending, Limits};
+use cloister_protocol::owner::Ending;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::zygote::Zygote;
-use crate::compartment::{self, Compartment, Ends, Launch, Role, Work};
+pub use self::nursery::Nursery;
+use self::nursery::Prepared;
+use crate::compartment::{Compartment, Ends};
 use crate::gateway::Gateway;
 use crate::handles::Content;
-use crate::tasks::{AbortOnDrop, lock};
+use crate::tasks::AbortOnDrop;
 
 const MAX_DEPTH: u8 = 3;
 const MAX_RESULT: u64 = 1 << 20;
 const ERRORS_KEPT: usize = 2048;
 /// The programs and inputs of all of one compartment's children, which may all be waiting at once.
 const MAX_ORDERED: usize = 16 << 20;
-const PROCESSES: u32 = 64;
 const OUT_OF_MEMORY: &str = "it ran out of memory; raise memory_mib under [children]";
-
-/// What a run needs in order to start children.
-pub struct Nursery {
-    limits: Limits,
-    environment: BTreeMap<String, String>,
-    in_vm: bool,
-    zygote: Zygote,
-    /// Each living child's place, which names its user and its cgroup.
-    places: Mutex<BTreeSet<u16>>,
-}
 
 /// One compartment's allowance of children.
 pub struct Brood {
@@ -66,32 +56,6 @@ pub struct Child {
     pub gateway: Arc<Gateway>,
     pub program: Program,
     pub patience: Duration,
-}
-
-struct Place<'a>(&'a Nursery, u16);
-
-impl Nursery {
-    pub fn new(children: Children, environment: BTreeMap<String, String>, in_vm: bool) -> io::Result<Self> {
-        let limits = Limits { processes: PROCESSES, ..Limits::new(children.memory_mib, 0) };
-        Ok(Self { zygote: Zygote::start(&limits)?, limits, environment, in_vm, places: Mutex::default() })
-    }
-
-    /// At random: a child can see its own, and the lowest free one would tell it how many others are alive.
-    fn take_place(&self) -> io::Result<Place<'_>> {
-        let (mut places, start) =
-            (lock(&self.places), u16::from_le_bytes(cloister_identity::random()) % compartment::PLACES);
-        let free = (0..compartment::PLACES)
-            .map(|step| (start + step) % compartment::PLACES)
-            .find(|place| places.insert(*place));
-        free.map(|place| Place(self, place))
-            .ok_or_else(|| io::Error::other("too many children are alive; lower at_once"))
-    }
-}
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        lock(&self.0.places).remove(&self.1);
-    }
 }
 
 impl Brood {
@@ -146,26 +110,9 @@ impl Child {
     async fn live(self, deliver: impl FnOnce(Content)) {
         let gateway = self.gateway.clone();
         let Some(nursery) = &gateway.services.nursery else { return };
-        let started = async {
-            let place = nursery.take_place()?;
-            let work = match &self.program {
-                Program::Python(_) => Work::Forked,
-                Program::Command(words, input) => Work::Command {
-                    words: words.clone(),
-                    environment: nursery.environment.clone(),
-                    input: input.clone(),
-                },
-            };
-            let launch = Launch { work, role: Role::Child(place.1), limits: nursery.limits, in_vm: nursery.in_vm };
-            let (mut compartment, ends) = Compartment::start(launch, gateway.services.names.doors.keys()).await?;
-            if let Program::Python(call) = &self.program {
-                nursery.zygote.fork_into(compartment.entrance()?, call, &nursery.environment).await?;
-            }
-            io::Result::Ok((place, compartment, ends))
-        };
-        match started.await {
+        match nursery.start(&self.program).await {
             Err(error) => deliver(Content::failure(error)),
-            Ok((_place, mut compartment, ends)) => {
+            Ok(Prepared { place: _place, mut compartment, ends }) => {
                 let content = self.watch(&mut compartment, ends).await;
                 gateway.flow.end_exchanges();
                 deliver(content);

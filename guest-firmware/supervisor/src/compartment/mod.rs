@@ -99,7 +99,7 @@ pub struct Entrance {
 
 impl Compartment {
     /// Returns once the confinement is complete, or with the reason why it could not be.
-    pub async fn start(launch: Launch, doors: impl Iterator<Item = &SocketAddrV4>) -> io::Result<(Self, Ends)> {
+    pub async fn start(launch: Launch, doors: &[SocketAddrV4]) -> io::Result<(Self, Ends)> {
         let (mut control, theirs) = UnixStream::pair()?;
         let theirs = theirs.into_std()?;
         theirs.set_nonblocking(false)?;
@@ -114,7 +114,7 @@ impl Compartment {
             None
         };
 
-        let doors: Vec<_> = [DOOR].into_iter().chain(doors.copied()).collect();
+        let doors: Vec<_> = [&[DOOR], doors].concat();
         let (runtime, (made, making)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
         // These namespaces belong to a thread, so one is spent on making them, the doors in them, and the first process.
         std::thread::Builder::new().spawn(move || {

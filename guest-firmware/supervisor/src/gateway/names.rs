@@ -19,6 +19,10 @@ pub struct Names {
 }
 
 impl Names {
+    pub fn addresses(&self) -> Vec<SocketAddrV4> {
+        self.doors.keys().copied().collect()
+    }
+
     pub fn of(policy: &Policy) -> Self {
         let origins = policy.parties().values().map(|party| party.url.origin());
         let (mut named, mut doors) = (BTreeMap::from([("localhost", Ipv4Addr::LOCALHOST)]), BTreeMap::new());

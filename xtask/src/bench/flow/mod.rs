@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 use self::nginx::Nginx;
 use self::party::{KEY, Party};
-use super::{Row, cache, cloister, interleave};
+use super::{Row, cache, interleave};
 
 const ROUNDS: usize = 9;
 const REQUESTS: usize = 2000;
@@ -34,9 +34,6 @@ pub struct Options {
     /// Measure only this row
     #[arg(long, value_name = "ROW", value_parser = ["request", "request-stateless", "stream", "compartment", "history"])]
     only: Vec<String>,
-    /// Measure this `cloister`, in place of a new release build
-    #[arg(long, value_name = "FILE")]
-    binary: Option<PathBuf>,
     /// The disclosures in the long ledger
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     disclosures: u64,
@@ -50,8 +47,8 @@ struct Bench {
     folder: TempDir,
 }
 
-pub fn rows(options: &Options) -> Result<Vec<Row>> {
-    let bench = Bench::new(options.binary.as_ref().map_or_else(cloister, |path| Ok(path.canonicalize()?))?)?;
+pub fn rows(cloister: PathBuf, options: &Options) -> Result<Vec<Row>> {
+    let bench = Bench::new(cloister)?;
     let nginx = Nginx::start(bench.folder.path(), bench.party.port)?;
     let against_nginx = |memory: &str, task: &str, size: usize| {
         let policy = bench.policy(FREELY, memory);
