@@ -202,7 +202,7 @@ fn a_grant_that_is_expired_for_another_purpose_or_denied_lets_nothing_out() {
         ("expires = 2020-01-01", "no grant"),
         ("purpose = 'marketing'", "no grant"),
         ("[deny]\n'customer.*' = ['analytics']", "denied by a grant"),
-        ("expires = 2999-01-01\npurpose = 'claims'", "200"),
+        ("expires = 2999-01-01\npurpose = 'Claims.'", "200"),
     ] {
         assert_eq!(scene.analytics.connections(), 0);
         let grant = format!("[[grants]]\ntag = 'customer.record'\nto = ['analytics']\n{terms}");

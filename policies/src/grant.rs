@@ -85,10 +85,18 @@ impl Grant {
         self.uses.is_some() || self.scope != Scope::Standing
     }
 
+    /// Case and punctuation are ignored, so that a slip cannot switch a denial off.
+    pub fn is_for(&self, purpose: Option<&str>) -> bool {
+        let plain = |text: &str| {
+            text.split(|letter: char| !letter.is_alphanumeric()).map(str::to_lowercase).collect::<String>()
+        };
+        self.purpose.as_deref().is_none_or(|own| purpose.map(plain) == Some(plain(own)))
+    }
+
     /// Doubt about the time ends an allowance early and keeps a restriction in force.
     pub fn is_live(&self, purpose: Option<&str>, now: Moment) -> bool {
         let now = if self.effect == Effect::Allow { now.estimated } else { now.last_heard };
-        self.purpose.as_deref().is_none_or(|own| purpose == Some(own)) && self.expires.is_none_or(|end| now < end)
+        self.is_for(purpose) && self.expires.is_none_or(|end| now < end)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::Invalid;
 use crate::names::{as_text, is_dotted};
@@ -15,7 +16,10 @@ const EXPECTED: &str = "a tag: write a category such as customer.record, custome
 /// A tag is also a pattern. A part that is left out, or that ends in `*`, stands for all that it could be; so a label
 /// can be widened, and only as wide a grant then covers it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Tag {
+pub struct Tag(Arc<Parts>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Parts {
     /// `None` is the owner of the run.
     owner: Option<String>,
     category: String,
@@ -26,22 +30,22 @@ pub struct Tag {
 impl Tag {
     /// The tag of data that was given with none.
     pub fn task_input() -> Self {
-        Self { category: "task.input".into(), ..Self::any() }
+        Self::any().with(|parts| parts.category = "task.input".into())
     }
 
     /// All of the run's owner's data.
     pub fn any() -> Self {
-        Self { owner: None, category: "*".into(), subject: None, item: None }
+        Self(Parts { owner: None, category: "*".into(), subject: None, item: None }.into())
     }
 
     /// Whether it is another owner's, to which none of this owner's grants, approvals or declassifiers apply.
     pub fn is_foreign(&self) -> bool {
-        self.owner.is_some()
+        self.0.owner.is_some()
     }
 
     /// The one person that it is about, if there is one.
     pub fn subject(&self) -> Option<&str> {
-        self.subject.as_deref().filter(|subject| !subject.ends_with('*'))
+        self.0.subject.as_deref().filter(|subject| !subject.ends_with('*'))
     }
 
     /// The same for all spellings of its one subject, for counting what has been revealed of them.
@@ -51,7 +55,7 @@ impl Tag {
 
     /// The same kind of data, about anyone.
     pub fn category(&self) -> Self {
-        Self { subject: None, item: None, ..self.clone() }
+        self.with(|parts| (parts.subject, parts.item) = (None, None))
     }
 
     /// The same kind of data, about one person.
@@ -59,17 +63,17 @@ impl Tag {
         if !is_identifier(subject) {
             return Err(Invalid::new(subject, "a subject: use up to 100 letters, digits and any of _ - . : + @"));
         }
-        Ok(Self { subject: Some(subject.to_owned()), ..self.clone() })
+        Ok(self.with(|parts| parts.subject = Some(subject.to_owned())))
     }
 
     /// This category, about whomever `other` is about.
     pub fn with_subject_of(&self, other: &Self) -> Self {
-        Self { subject: other.subject.clone(), ..self.category() }
+        self.with(|parts| (parts.subject, parts.item) = (other.0.subject.clone(), None))
     }
 
     /// Whether all data that `other` could stand for is within this.
     pub fn covers(&self, other: &Self) -> bool {
-        self.owner == other.owner && self.parts().into_iter().zip(other.parts()).all(|(a, b)| stem_covers(a, b))
+        self.0.owner == other.0.owner && self.parts().into_iter().zip(other.parts()).all(|(a, b)| stem_covers(a, b))
     }
 
     /// Whether any data could be within both. Subjects that a server could take for one another count as one.
@@ -79,7 +83,7 @@ impl Tag {
             [category.to_owned(), loosely_spelled(subject), loosely_spelled(item)]
         });
         let mut parts = own.iter().zip(&others);
-        self.owner == other.owner && parts.all(|(a, b)| stem_covers(a, b) || stem_covers(b, a))
+        self.0.owner == other.0.owner && parts.all(|(a, b)| stem_covers(a, b) || stem_covers(b, a))
     }
 
     /// Whether it could be about `subject`.
@@ -89,11 +93,18 @@ impl Tag {
 
     /// Ever wider forms of it: without its item, without its subject, and as all of its owner's data.
     pub(crate) fn widenings(&self) -> [Self; 3] {
-        [Self { item: None, ..self.clone() }, self.category(), Self { owner: self.owner.clone(), ..Self::any() }]
+        let category = self.category();
+        [self.with(|parts| parts.item = None), category.clone(), category.with(|parts| parts.category = "*".into())]
+    }
+
+    fn with(&self, change: impl FnOnce(&mut Parts)) -> Self {
+        let mut parts = Parts::clone(&self.0);
+        change(&mut parts);
+        Self(parts.into())
     }
 
     fn parts(&self) -> [&str; 3] {
-        [&self.category, self.subject.as_deref().unwrap_or("*"), self.item.as_deref().unwrap_or("*")]
+        [&self.0.category, self.0.subject.as_deref().unwrap_or("*"), self.0.item.as_deref().unwrap_or("*")]
     }
 }
 
@@ -130,17 +141,22 @@ impl FromStr for Tag {
             && (category == "*" || is_dotted(category.strip_suffix(".*").unwrap_or(category)))
             && subject.into_iter().chain(item).all(|part| is_identifier(part.strip_suffix('*').unwrap_or(part)));
         let own = |part: Option<&str>| part.map(str::to_owned);
-        let tag = || Self { owner: own(owner), category: category.to_owned(), subject: own(subject), item: own(item) };
+        let tag = || {
+            Self(
+                Parts { owner: own(owner), category: category.to_owned(), subject: own(subject), item: own(item) }
+                    .into(),
+            )
+        };
         valid.then(tag).ok_or_else(|| Invalid::new(text, EXPECTED))
     }
 }
 
 impl fmt::Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.owner.iter().try_for_each(|owner| write!(f, "{owner}/"))?;
-        f.write_str(&self.category)?;
-        self.subject.iter().try_for_each(|subject| write!(f, "@{subject}"))?;
-        self.item.iter().try_for_each(|item| write!(f, "#{item}"))
+        self.0.owner.iter().try_for_each(|owner| write!(f, "{owner}/"))?;
+        f.write_str(&self.0.category)?;
+        self.0.subject.iter().try_for_each(|subject| write!(f, "@{subject}"))?;
+        self.0.item.iter().try_for_each(|item| write!(f, "#{item}"))
     }
 }
 

@@ -67,7 +67,7 @@ pub enum Detail {
     None,
     /// For a lease: the label that its party will remember.
     Told(Label),
-    Asked(Hashed<Question>),
+    Asked(Box<Hashed<Question>>),
     Declassified(Vec<Tag>),
 }
 

@@ -44,7 +44,7 @@ fn of_grant(policy: &Policy, grant: &Grant, now: u64) -> Vec<String> {
     if grant.expires.is_some_and(|end| end <= now) {
         never(", since it has expired".into());
     }
-    if let Some(purpose) = grant.purpose.as_deref().filter(|own| Some(*own) != policy.purpose()) {
+    if let Some(purpose) = grant.purpose.as_deref().filter(|_| !grant.is_for(policy.purpose())) {
         never(format!(", since the policy's purpose is not {purpose:?}"));
     }
     if grant.effect == Effect::Ask && policy.asks().most == 0 {
@@ -52,8 +52,7 @@ fn of_grant(policy: &Policy, grant: &Grant, now: u64) -> Vec<String> {
     }
     for to in &grant.to {
         let always_denies = |other: &Grant| {
-            let lasts =
-                other.expires.is_none() && other.purpose.as_deref().is_none_or(|it| Some(it) == policy.purpose());
+            let lasts = other.expires.is_none() && other.is_for(policy.purpose());
             other.effect == Effect::Deny && lasts && other.tag.covers(&grant.tag) && other.to.contains(to)
         };
         let why = match to {

@@ -22,7 +22,13 @@ pub fn parse(source: &str) -> Result<DeValue<'_>, SourceError> {
     DeTable::parse(source).map(|table| DeValue::Table(Spanned::into_inner(table))).map_err(|error| {
         let line = text::line_at(source.as_bytes(), error.span().map_or(0, |span| span.start));
         let typeset = source.lines().nth(line - 1).is_some_and(|text| text.contains(['“', '”', '‘', '’', '\u{a0}']));
-        let hint = if typeset { "; retype its curly quotes or no-break spaces as plain ones" } else { "" };
+        let hint = if typeset {
+            "; retype its curly quotes or no-break spaces as plain ones"
+        } else if source.trim_start().starts_with("```") {
+            "; take out the ``` lines around it"
+        } else {
+            ""
+        };
         SourceError { line, message: format!("this is not valid TOML: {}{hint}", error.message()) }
     })
 }

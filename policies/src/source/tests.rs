@@ -35,6 +35,7 @@ fn a_file_as_people_save_it_gives_the_clean_result() {
 fn each_mistake_is_named_with_its_line() {
     for (from, to, expected) in [
         ("purpose", "porpoise", "line 1: unknown key \"porpoise\""),
+        ("purpose", "```toml\npurpose", "take out the ``` lines"),
         ("url =", "uri =", "line 4: unknown key \"uri\"; the keys here are url,"),
         ("url = \"https://insurer.test\"", "", "line 3: insurer needs a url"),
         ("https://insurer.test", "insurer.test", "line 4: \"insurer.test\" is not a URL"),

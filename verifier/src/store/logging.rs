@@ -30,7 +30,7 @@ pub struct Logging {
 pub enum Act {
     None,
     Open(Lease, Label),
-    Ask(Hashed<Question>),
+    Ask(Box<Hashed<Question>>),
     Declassify(Vec<Tag>, u32),
 }
 

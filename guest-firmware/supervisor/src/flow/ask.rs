@@ -68,7 +68,7 @@ impl Flow {
         });
         let digest = question.digest();
         let event = Event::Asked { question: digest, tags: self.logged_tags(label), party: call.party.clone() };
-        let logged = terms.journal.log(self.compartment, event, Detail::Asked(question)).await;
+        let logged = terms.journal.log(self.compartment, event, Detail::Asked(question.into())).await;
         logged.map_err(|declined| Denied::Unlogged(journal::failure(declined)))?;
 
         let deadline = terms.clock.now().last_heard + u64::from(limits.seconds);
