@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use cloister_identity::frame;
 use serde::Serialize;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use yamux::{Config, Connection, Mode};
@@ -45,6 +45,8 @@ pub fn start(transport: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, en
         End::Outside => Mode::Client,
         End::Guest => Mode::Server,
     };
+    // yamux writes a frame's header and its body apart, and each write would wake the other end.
+    let transport = BufStream::with_capacity(2 * FRAME_SIZE, 2 * FRAME_SIZE, transport);
     let (opener, orders) = mpsc::unbounded_channel();
     let (arrivals, incoming) = mpsc::channel(MAX_STREAMS);
     let mut driver =

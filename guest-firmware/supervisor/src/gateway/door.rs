@@ -24,6 +24,8 @@ use crate::host::Duplex;
 
 /// Further connections wait their turn.
 const MAX_CONNECTIONS: usize = 128;
+/// rustls would otherwise ask the kernel for four kibibytes at a time.
+const READ_SIZE: usize = 64 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 impl Gateway {
@@ -48,7 +50,7 @@ impl Gateway {
                 connection.set_nodelay(true)?;
                 match name {
                     None => this.serve_proxy(connection).await,
-                    Some(name) => this.serve_tunnel(&name, BufReader::new(connection)).await,
+                    Some(name) => this.serve_tunnel(&name, BufReader::with_capacity(READ_SIZE, connection)).await,
                 }
             });
         }
@@ -76,8 +78,11 @@ impl Gateway {
         let http1::Parts { io, read_buf, .. } = served.await.map_err(io::Error::other)?;
         let Some(authority) = tunnel.get() else { return Ok(()) };
         let (reader, writer) = io.into_inner().into_split();
-        self.serve_tunnel(authority, BufReader::new(tokio::io::join(io::Cursor::new(read_buf).chain(reader), writer)))
-            .await
+        self.serve_tunnel(
+            authority,
+            BufReader::with_capacity(READ_SIZE, tokio::io::join(io::Cursor::new(read_buf).chain(reader), writer)),
+        )
+        .await
     }
 
     /// Some clients use CONNECT for plain HTTP too, so the first byte tells which it is.
