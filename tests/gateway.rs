@@ -39,10 +39,16 @@ fn a_redirect_is_a_new_request() {
     let scene = Scene::new();
     let onward = scene.analytics.url.clone();
     scene.insurer.answer(move |_| reply(307, &[("location", &onward)], ""));
-    scene.write("agent.sh", "curl -sS http://cloister/vault/record | curl -sSL -d @- $INSURER");
-    let output = finish(scene.command().args(["--vault=customer.record=record", "agent.sh"])).ok();
+    let follow = "curl -sS http://cloister/vault/record | curl -sSL -H \"Authorization: $KEY\" -d @- $INSURER";
+    scene.write("agent.sh", follow);
+    let run = || finish(scene.command().args(["--vault=customer.record=record", "--secret=KEY", "agent.sh"])).ok();
+    let output = run();
     assert!(output.contains(r#""party":"analytics""#), "{output}");
     assert_eq!((scene.insurer.bodies(), scene.analytics.connections()), (vec![scene.record.clone()], 0));
+
+    scene.grant(&["insurer", "analytics", "caller"]);
+    assert_eq!((&*run(), scene.analytics.bodies()), ("ok", vec![scene.record.clone()]));
+    assert!(holds(scene.insurer.everything(), &scene.key) && !holds(scene.analytics.everything(), &scene.key));
 }
 
 #[test]

@@ -143,6 +143,24 @@ fn what_a_store_was_told_comes_back_tainted_in_a_later_run() {
 }
 
 #[test]
+fn history_and_budgets_are_not_forgotten_with_the_master_key() {
+    for agent in [
+        "call(INSURER, read())",
+        "agent.declassify(os.getpid, choices=[0, 1], ceiling=['customer.record'], seconds=0.1)",
+    ] {
+        let scene = Scene::new();
+        scene.parties("children = {}\nbudgets.'*' = 1\nallow.'*' = ['insurer', 'caller']", "", "");
+        scene.run(agent).ok();
+        let (key, aside) = (scene.path("home/master.key"), scene.path("aside"));
+        std::fs::rename(&key, &aside).unwrap();
+        scene.run("call(ANALYTICS)").fails(125, &["another master key"]);
+        assert_eq!(scene.analytics.connections(), 0);
+        std::fs::rename(aside, key).unwrap();
+        scene.run("call(ANALYTICS)").ok();
+    }
+}
+
+#[test]
 fn a_reply_that_is_still_arriving_is_tainted_by_what_is_told_meanwhile() {
     let scene = Scene::new();
     let (send, receive) = tokio::sync::mpsc::unbounded_channel::<std::io::Result<String>>();

@@ -28,9 +28,8 @@ pub fn spend(
             .subject_however_spelled()
             .map_or(ANYONE, |subject| key.code("subject", format!("{subject} {owner}").as_bytes()));
         for (budgeted, bits) in budgets.iter().filter(|(budgeted, _)| budgeted.overlaps(tag)) {
-            debits
-                .entry((key.code::<16>("budget", format!("{budgeted} {owner}").as_bytes()), subject))
-                .or_insert((index, *bits));
+            let code = key.code::<16>("budget", format!("{budgeted} {owner}").as_bytes());
+            debits.entry(([&key.id()[..], &code].concat(), subject)).or_insert((index, *bits));
         }
     }
     for ((budget, subject), (index, bits)) in &debits {
@@ -45,7 +44,7 @@ pub fn spend(
             )
         };
         let own = if *subject == ANYONE { most("!=", &ANYONE)? } else { most("=", subject)? };
-        let debited = 1 + i64::from(*subject != ANYONE && debits.contains_key(&(*budget, ANYONE)));
+        let debited = 1 + i64::from(*subject != ANYONE && debits.contains_key(&(budget.clone(), ANYONE)));
         if most("=", &ANYONE)? + own + debited * i64::from(millibits) > i64::from(*bits) * 1000 {
             return Ok(Err(Declined::OverBudget(*index)));
         }

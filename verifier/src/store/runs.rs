@@ -29,8 +29,9 @@ impl Store {
         events: Vec<Event>,
         time: Timestamp,
     ) -> Result<(), Error> {
-        let signer = self.key.clone();
+        let (signer, master_key) = (self.key.clone(), self.master_key.id());
         self.write(move |database| {
+            require_master_key(database, &mandate.owner, master_key)?;
             keys::may_claim(database, &mandate.owner, mandate.key)?;
             mandate.check(database)?;
             let row = params![sandbox.to_string(), mandate.owner, pseudonym_key.0];
@@ -69,6 +70,14 @@ impl Store {
         })
         .await
     }
+}
+
+/// Under another master key, what parties were told and what budgets have spent would not be found, and so count as
+/// nothing. Since no run starts then, all of an owner's rows are under one key.
+fn require_master_key(database: &Connection, owner: &str, id: [u8; 8]) -> Result<(), Error> {
+    let query = "SELECT 1 WHERE (SELECT substr(sealed, 1, 8) FROM told WHERE owner = ?1 LIMIT 1) != ?2
+        OR (SELECT substr(budget, 1, 8) FROM budgets WHERE owner = ?1 LIMIT 1) != ?2";
+    if database.prepare_cached(query)?.exists(params![owner, id])? { Err(Error::WrongMasterKey) } else { Ok(()) }
 }
 
 impl Mandate {
