@@ -1,4 +1,4 @@
-//! Builds the compartments of children. One is always built ahead, empty, for the next Python child to be forked into.
+//! Builds the compartments of children. One is always built ahead, with a fork of the interpreter waiting in it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use cloister_policies::Children;
 use cloister_protocol::owner::Limits;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
 
 use super::Program;
@@ -19,12 +21,12 @@ const PROCESSES: u32 = 64;
 pub struct Nursery {
     builder: Arc<Builder>,
     environment: BTreeMap<String, String>,
-    zygote: Zygote,
-    spare: Mutex<JoinHandle<io::Result<Prepared>>>,
+    spare: Mutex<JoinHandle<io::Result<(Prepared, pipe::Sender)>>>,
 }
 
 struct Builder {
     limits: Limits,
+    zygote: Zygote,
     in_vm: bool,
     doors: Vec<SocketAddrV4>,
     places: Mutex<BTreeSet<u16>>,
@@ -47,9 +49,10 @@ impl Nursery {
         in_vm: bool,
     ) -> io::Result<Self> {
         let limits = Limits { processes: PROCESSES, ..Limits::new(children.memory_mib, 0) };
-        let builder = Arc::new(Builder { limits, in_vm, doors, places: Mutex::default() });
-        let spare = Mutex::new(tokio::spawn(builder.clone().build(Work::Forked)));
-        Ok(Self { zygote: Zygote::start(&limits)?, builder, environment, spare })
+        let builder =
+            Arc::new(Builder { limits, zygote: Zygote::start(&limits)?, in_vm, doors, places: Mutex::default() });
+        let spare = Mutex::new(tokio::spawn(builder.clone().fork()));
+        Ok(Self { builder, environment, spare })
     }
 
     pub async fn start(&self, program: &Program) -> io::Result<Prepared> {
@@ -60,9 +63,9 @@ impl Nursery {
                 builder.build(Work::Command { words: words.clone(), environment, input: input.clone() }).await
             }
             Program::Python(call) => {
-                let spare = std::mem::replace(&mut *lock(&self.spare), tokio::spawn(builder.build(Work::Forked)));
-                let mut prepared = spare.await??;
-                self.zygote.fork_into(prepared.compartment.entrance()?, call, &self.environment).await?;
+                let spare = std::mem::replace(&mut *lock(&self.spare), tokio::spawn(builder.fork()));
+                let (prepared, mut job) = spare.await??;
+                job.write_all(format!("[{},{call}]", serde_json::json!(self.environment)).as_bytes()).await?;
                 Ok(prepared)
             }
         }
@@ -70,6 +73,12 @@ impl Nursery {
 }
 
 impl Builder {
+    async fn fork(self: Arc<Self>) -> io::Result<(Prepared, pipe::Sender)> {
+        let mut prepared = self.clone().build(Work::Forked).await?;
+        let job = self.zygote.fork_into(prepared.compartment.entrance()?).await?;
+        Ok((prepared, job))
+    }
+
     async fn build(self: Arc<Self>, work: Work) -> io::Result<Prepared> {
         // At random: a child can see its own, and the lowest free one would tell it how many others are alive.
         let start = u16::from_le_bytes(cloister_identity::random()) % PLACES;

@@ -1,21 +1,19 @@
 //! The warm interpreter from which Python children are forked.
 //!
-//! It starts before the agent does, and is never given anything of the agent's: a call travels as a descriptor, which
+//! It starts before the agent does, and is never given anything of the agent's: a call travels by a pipe, which
 //! only the fork reads, once it is confined.
 
-use std::collections::BTreeMap;
-use std::io::{self, IoSlice, Seek, Write};
+use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::process::Stdio;
 
 use cloister_protocol::owner::Limits;
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType};
 use serde_json::json;
-use serde_json::value::RawValue;
 use tokio::io::Interest;
 use tokio::net::UnixDatagram;
+use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
 use crate::compartment::{self, Entrance, Role};
@@ -52,15 +50,9 @@ impl Zygote {
         })
     }
 
-    pub async fn fork_into(
-        &self,
-        entrance: Entrance,
-        call: &RawValue,
-        environment: &BTreeMap<String, String>,
-    ) -> io::Result<()> {
-        let mut job = std::fs::File::from(memfd_create("job", MemfdFlags::CLOEXEC)?);
-        job.write_all(format!("[{},{call}]", json!(environment)).as_bytes())?;
-        job.rewind()?;
+    /// The fork confines itself, and then waits for the call that is written to this pipe.
+    pub async fn fork_into(&self, entrance: Entrance) -> io::Result<pipe::Sender> {
+        let (job, to_job) = io::pipe()?;
         let Entrance { process, user_namespace, ruleset, stdout, stderr, cgroup, user } = &entrance;
         let fixed = [process, user_namespace, ruleset, stdout, stderr].map(AsFd::as_fd);
         let descriptors: Vec<_> =
@@ -77,6 +69,7 @@ impl Zygote {
                 SendFlags::NOSIGNAL,
             )?)
         };
-        self.orders.async_io(Interest::WRITABLE, send).await.map(drop).step("reach the children's interpreter")
+        self.orders.async_io(Interest::WRITABLE, send).await.step("reach the children's interpreter")?;
+        pipe::Sender::from_owned_fd(to_job.into())
     }
 }
