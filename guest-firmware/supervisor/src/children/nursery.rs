@@ -1,4 +1,4 @@
-//! Builds the compartments of children. One is always built ahead, with a fork of the interpreter waiting in it.
+//! Builds the compartments of children. Some are always built ahead, with a fork of the interpreter waiting in each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -17,11 +17,16 @@ use crate::compartment::{Compartment, Ends, Launch, PLACES, Role, Work};
 use crate::tasks::lock;
 
 const PROCESSES: u32 = 64;
+/// Two, so that the namespaces of one are made while the interpreter forks into the other.
+const SPARES: usize = 2;
+
+type Spare = JoinHandle<io::Result<(Prepared, pipe::Sender)>>;
 
 pub struct Nursery {
     builder: Arc<Builder>,
     environment: BTreeMap<String, String>,
-    spare: Mutex<JoinHandle<io::Result<(Prepared, pipe::Sender)>>>,
+    /// Oldest first.
+    spares: Mutex<[Spare; SPARES]>,
 }
 
 struct Builder {
@@ -51,8 +56,8 @@ impl Nursery {
         let limits = Limits { processes: PROCESSES, ..Limits::new(children.memory_mib, 0) };
         let builder =
             Arc::new(Builder { limits, zygote: Zygote::start(&limits)?, in_vm, doors, places: Mutex::default() });
-        let spare = Mutex::new(tokio::spawn(builder.clone().fork()));
-        Ok(Self { builder, environment, spare })
+        let spares = Mutex::new([(); SPARES].map(|()| tokio::spawn(builder.clone().fork())));
+        Ok(Self { builder, environment, spares })
     }
 
     pub async fn start(&self, program: &Program) -> io::Result<Prepared> {
@@ -63,7 +68,11 @@ impl Nursery {
                 builder.build(Work::Command { words: words.clone(), environment, input: input.clone() }).await
             }
             Program::Python(call) => {
-                let spare = std::mem::replace(&mut *lock(&self.spare), tokio::spawn(builder.fork()));
+                let spare = {
+                    let mut spares = lock(&self.spares);
+                    spares.rotate_left(1);
+                    std::mem::replace(&mut spares[SPARES - 1], tokio::spawn(builder.fork()))
+                };
                 let (prepared, mut job) = spare.await??;
                 job.write_all(format!("[{},{call}]", serde_json::json!(self.environment)).as_bytes()).await?;
                 Ok(prepared)
