@@ -4,7 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{Digest, jcs};
 
 const PREFIX: &str = "did:key:z";
 const MULTICODEC_ED25519: [u8; 2] = [0xed, 0x01];
@@ -25,6 +30,25 @@ impl Did {
 
     pub fn public_key(&self) -> &[u8; 32] {
         &self.0
+    }
+
+    /// The name of its one key, as proofs and JWS headers give it: `did:key:z..#z..`.
+    pub fn key_id(&self) -> String {
+        format!("{self}#{}", self.multibase())
+    }
+
+    /// The members that RFC 8037 requires, and no others.
+    pub fn jwk(&self) -> Value {
+        json!({ "crv": "Ed25519", "kty": "OKP", "x": URL_SAFE_NO_PAD.encode(self.0) })
+    }
+
+    /// The RFC 7638 thumbprint of its JWK, in base64url.
+    pub fn thumbprint(&self) -> String {
+        URL_SAFE_NO_PAD.encode(Digest::of(jcs::canonical(&self.jwk()).as_bytes()).0)
+    }
+
+    pub(crate) fn multibase(&self) -> String {
+        format!("z{}", bs58::encode([&MULTICODEC_ED25519[..], &self.0].concat()).into_string())
     }
 
     /// Whether this party's key made `signature` over `message`.
@@ -48,7 +72,7 @@ impl FromStr for Did {
 
 impl fmt::Display for Did {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}{}", bs58::encode([&MULTICODEC_ED25519[..], &self.0].concat()).into_string())
+        write!(f, "did:key:{}", self.multibase())
     }
 }
 

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use cloister_attestation::{Assurance, Timestamp};
-use cloister_identity::{Did, Digest, SigningKey};
+use cloister_identity::{Did, Digest, Jws, SigningKey};
 use coset::cbor::Value as Cbor;
 use coset::{CoseSign1Builder, HeaderBuilder, TaggedCborSerializable, iana};
 use serde_json::{Value as Json, json};
@@ -48,9 +48,7 @@ impl Ear<'_> {
     /// The JWT, and the tagged COSE_Sign1.
     pub fn sign(&self, key: &SigningKey) -> (String, Vec<u8>) {
         let (claims, id) = (self.claims(), jwk(&key.did()).kid);
-        let header = json!({ "alg": "EdDSA", "typ": "JWT", "kid": id });
-        let signed = [header, claims.json()].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-        let jwt = format!("{signed}.{}", URL_SAFE_NO_PAD.encode(key.sign(signed.as_bytes())));
+        let jwt = Jws::sign("JWT", &id, claims.json().to_string().as_bytes(), key).to_string();
 
         let mut payload = Vec::new();
         coset::cbor::into_writer(&claims.cbor(), &mut payload).expect("memory takes any CBOR");
@@ -151,7 +149,6 @@ impl Claim {
 
 /// Its id is its RFC 7638 thumbprint.
 pub fn jwk(key: &Did) -> Jwk {
-    let x = URL_SAFE_NO_PAD.encode(key.public_key());
-    let kid = URL_SAFE_NO_PAD.encode(Digest::of(format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{x}"}}"#).as_bytes()).0);
+    let (kid, x) = (key.thumbprint(), URL_SAFE_NO_PAD.encode(key.public_key()));
     Jwk { kty: "OKP".into(), crv: "Ed25519".into(), alg: "EdDSA".into(), usage: "sig".into(), kid, x }
 }
