@@ -75,6 +75,10 @@ impl Jws {
         self.verify_with(&PublicKey::Ed25519(*signer))
     }
 
+    pub(crate) fn alleged_payload(&self) -> &[u8] {
+        &self.payload
+    }
+
     pub(crate) fn verify_with(&self, key: &PublicKey) -> Result<&[u8], InvalidJws> {
         match (key, self.header["alg"].as_str()) {
             (PublicKey::Ed25519(_), Some("EdDSA" | "Ed25519")) | (PublicKey::P256(_), Some("ES256")) => {}

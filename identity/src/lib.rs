@@ -1,6 +1,7 @@
 //! DIDs, credentials, signed statements and the attested channel.
 
 pub mod channel;
+pub mod credential;
 pub mod frame;
 pub mod jcs;
 #[cfg(feature = "keyfile")]

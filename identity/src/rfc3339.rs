@@ -10,3 +10,8 @@ pub fn format(seconds: u64) -> String {
     let time = OffsetDateTime::from_unix_timestamp(seconds.min(LAST_SECOND_OF_9999).cast_signed());
     time.ok().and_then(|time| time.format(&Rfc3339).ok()).expect("RFC 3339 covers the years 1970 to 9999")
 }
+
+/// Fractions of a second are dropped, and earlier times than 1970 become its first second.
+pub fn parse(text: &str) -> Option<u64> {
+    Some(OffsetDateTime::parse(text, &Rfc3339).ok()?.unix_timestamp().max(0).cast_unsigned())
+}
