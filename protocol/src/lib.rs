@@ -6,7 +6,10 @@
 //! | [`link`] | host and supervisor | a [`mux`] on the guest's one port |
 //! | [`owner`] | owner and supervisor | a [`mux`] in an attested channel |
 //! | [`verifier`] | verifier and supervisor | an attested channel of its own, in a stream of the owner's |
+//! | [`a2a`], [`anp`] | agents, in protocols that others define | HTTP |
 
+pub mod a2a;
+pub mod anp;
 pub mod approval;
 pub mod host_api;
 pub mod json;
@@ -19,6 +22,8 @@ pub mod verifier;
 pub mod workload;
 
 mod path;
+#[cfg(test)]
+mod testing;
 
 pub use path::{RelativePath, UnsafePath};
 
