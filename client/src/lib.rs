@@ -3,6 +3,9 @@
 //! [`Owner::run`] does all of it. Nothing of a [`Job`] is sent before the sandbox's evidence has been accepted, and no
 //! data before the verifier has attested the sandbox for itself and logged the claim.
 
+pub mod proxy;
+
+mod discover;
 mod error;
 mod host;
 mod job;
@@ -12,6 +15,7 @@ mod returned;
 mod session;
 mod verifier;
 
+pub use discover::{DiscoveryError, discover};
 pub use error::Error;
 pub use host::Host;
 pub use job::{Item, Job};

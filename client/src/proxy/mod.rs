@@ -1,0 +1,135 @@
+//! The loopback server through which stock A2A and ACP clients reach an attested agent.
+//!
+//! It knows HTTP and nothing of attestation, which is the [`Upstream`]'s business. Any program on this machine can
+//! reach a loopback port, and so can any web page, so each request must show a token.
+
+mod acp;
+mod card;
+mod guard;
+mod headers;
+mod upstream;
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cloister_identity::SigningKey;
+use cloister_protocol::a2a::card::PATHS;
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body as _, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use self::guard::Guard;
+pub use self::upstream::{Answered, Body, Refused, Upstream};
+
+/// The most bytes in a request, and in a reply that has to be read whole.
+const MAX_BODY: usize = 16 << 20;
+
+pub struct Proxy<U> {
+    listener: TcpListener,
+    front: Arc<Front<U>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProxyError {
+    #[error("the proxy speaks plain HTTP, so it cannot listen on {0}; use 127.0.0.1 or ::1")]
+    NotLoopback(SocketAddr),
+    #[error("cannot tell where the proxy listens: {0}")]
+    Listener(io::Error),
+}
+
+struct Front<U> {
+    upstream: U,
+    key: SigningKey,
+    guard: Guard,
+    runs: Arc<acp::Runs>,
+}
+
+impl<U: Upstream> Proxy<U> {
+    /// `key` signs the agent's card anew, since moving its addresses to the proxy breaks the sandbox's signature.
+    pub fn new(upstream: U, key: SigningKey, listener: TcpListener) -> Result<Self, ProxyError> {
+        let guard = Guard::new(listener.local_addr().map_err(ProxyError::Listener)?)?;
+        Ok(Self { listener, front: Arc::new(Front { upstream, key, guard, runs: Arc::default() }) })
+    }
+
+    /// The base URL for an A2A client, with the token in it. An ACP client adds `/acp`.
+    pub fn url(&self) -> String {
+        self.front.guard.url()
+    }
+
+    /// For a client that would rather send it as a bearer token than as the start of the path.
+    pub fn token(&self) -> &str {
+        self.front.guard.token()
+    }
+
+    /// Serves until `stop` is ready, and then closes every connection.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        let (mut connections, mut stop) = (JoinSet::new(), std::pin::pin!(stop));
+        loop {
+            tokio::select! {
+                () = &mut stop => return connections.shutdown().await,
+                Some(_) = connections.join_next() => {}
+                accepted = self.listener.accept() => match accepted {
+                    Ok((stream, _)) => drop(connections.spawn(self.front.clone().converse(stream))),
+                    // Most likely there are no descriptors left until a connection ends.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+                },
+            }
+        }
+    }
+}
+
+impl<U: Upstream> Front<U> {
+    async fn converse(self: Arc<Self>, stream: TcpStream) {
+        // Otherwise each event of a stream would wait for the one before it to be acknowledged.
+        let _ = stream.set_nodelay(true);
+        let service = service_fn(|request| async {
+            Ok::<_, Infallible>(self.answer(request).await.unwrap_or_else(Refused::into_response))
+        });
+        // A failure here is the client's, and there is no one left to tell.
+        let _ = http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service).await;
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, Refused> {
+        let (mut head, body) = request.into_parts();
+        self.guard.admit(&mut head)?;
+        let body = read_request(body).await?;
+        headers::prepare_request(&mut head.headers, body.len());
+
+        if let Some(path) = head.uri.path().strip_prefix("/acp/") {
+            return Ok(acp::answer(&self.upstream, &self.runs, &head, path, &body).await);
+        }
+        if matches!(head.method, Method::GET | Method::HEAD) && PATHS.contains(&head.uri.path()) {
+            return card::answer(&self.upstream, &head, &self.guard.url(), &self.key).await;
+        }
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (head.method, head.uri, head.headers);
+        headers::prepare_reply(self.upstream.send(request).await?.response, &self.guard.url())
+    }
+}
+
+async fn read_request(body: Incoming) -> Result<Bytes, Refused> {
+    let too_large = || {
+        let message = format!("the request is over {} MiB; send a large file by its URL", MAX_BODY >> 20);
+        Refused::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
+    };
+    if body.size_hint().lower() > MAX_BODY as u64 {
+        return Err(too_large());
+    }
+    match Limited::new(body, MAX_BODY).collect().await {
+        Ok(body) => Ok(body.to_bytes()),
+        Err(cause) if cause.is::<LengthLimitError>() => Err(too_large()),
+        Err(cause) => {
+            Err(Refused::new(StatusCode::BAD_REQUEST, "bad_request", format!("cannot read the body: {cause}")))
+        }
+    }
+}
