@@ -2,7 +2,6 @@
 //!
 //! All but curl are brought in as the run's folder, from where `scripts/fetch-clients` left them.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
@@ -14,18 +13,10 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
+use crate::support::stock::fetched;
 use crate::support::{BACKENDS, Finished, Mock, Scene, finish, holds, reply};
 
 const PHRASE: &str = "Denied (customer.record to analytics: no grant)";
-
-fn fetched(client: &str) -> Option<PathBuf> {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("clients").join(client);
-    if !folder.is_dir() {
-        // Past the capture of a test's output, so that it is seen.
-        let _ = writeln!(std::io::stderr(), "Skipped: there is no {}; run scripts/fetch-clients.", folder.display());
-    }
-    folder.is_dir().then_some(folder)
-}
 
 fn run_in(scene: &Scene, folder: &Path, command: &[&str]) -> Finished {
     let mut run = scene.command();

@@ -30,3 +30,4 @@ mod vault;
 mod verifier_api;
 mod verifier_appraisals;
 mod verifier_runs;
+mod wire;

@@ -1,5 +1,7 @@
 //! What the tests share.
 
+pub mod stock;
+
 mod command;
 mod host;
 mod mock;
