@@ -168,3 +168,95 @@ impl<'de> Visitor<'de> for Strict {
         Ok(members.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{any_json, damaged, for_all, vector};
+
+    fn refusal(text: &str) -> String {
+        parse(text.as_bytes()).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn the_published_vectors_pass() {
+        for name in ["arrays", "french", "structures", "unicode", "values", "weird"] {
+            let Some(input) = vector(&format!("jcs-rfc8785/input/{name}.json")) else { return };
+            let output = vector(&format!("jcs-rfc8785/output/{name}.json")).unwrap();
+            assert_eq!(canonical(&parse(&input).unwrap()).as_bytes(), output, "{name}");
+        }
+    }
+
+    #[test]
+    fn numbers_are_written_as_ecmascript_writes_them() {
+        for (input, output) in [
+            ("-0.0", "0"),
+            ("100.0", "100"),
+            ("-12.50", "-12.5"),
+            ("1e20", "100000000000000000000"),
+            ("1e21", "1e+21"),
+            ("12e21", "1.2e+22"),
+            ("1e-6", "0.000001"),
+            ("1e-7", "1e-7"),
+            ("0.25", "0.25"),
+            ("5e-324", "5e-324"),
+            ("1.7976931348623157e308", "1.7976931348623157e+308"),
+            ("18446744073709551615", "18446744073709552000"),
+            // Halfway between two shortest forms.
+            ("1125899906842624.25", "1125899906842624.2"),
+            ("1125899906842624.75", "1125899906842624.8"),
+        ] {
+            assert_eq!(canonical(&parse(input.as_bytes()).unwrap()), output);
+        }
+    }
+
+    #[test]
+    fn keys_are_sorted_by_utf16_units() {
+        assert_eq!(
+            canonical(&json!({ "\u{ff61}": 1, "\u{10000}": 2, "a": 3 })),
+            "{\"a\":3,\"\u{10000}\":2,\"\u{ff61}\":1}"
+        );
+    }
+
+    #[test]
+    fn integers_that_share_a_signature_are_read_as_one_value() {
+        assert_eq!(parse(b"9007199254740992").unwrap().as_u64(), Some(1 << 53));
+        assert_eq!(parse(b"18014398509481985"), parse(b"18014398509481984"));
+        assert_eq!(parse(b"-18014398509481985"), parse(b"-18014398509481984"));
+    }
+
+    #[test]
+    fn a_key_twice_is_refused_however_it_is_spelled() {
+        assert!(parse(br#"{"a":{"a":1,"b":2}}"#).is_ok());
+        assert!(refusal(r#"{"a":{"a":1,"\u0061":2}}"#).starts_with(r#"the key "a" appears twice"#));
+    }
+
+    #[test]
+    fn depth_length_and_trailing_text_are_limited() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(parse(nested(32).as_bytes()).is_ok());
+        assert!(refusal(&nested(33)).starts_with("the JSON is nested more than 32 deep"));
+        let padded = |length| " ".repeat(length - 1) + "1";
+        assert!(parse(padded(MAX_LENGTH).as_bytes()).is_ok());
+        assert_eq!(refusal(&padded(MAX_LENGTH + 1)), "the JSON is over the limit of 1048576 bytes");
+        assert!(refusal("{} {}").starts_with("trailing characters"));
+    }
+
+    #[test]
+    fn any_double_reads_back_exactly() {
+        for_all(proptest::prelude::any::<f64>(), |double| {
+            assert_eq!(parse(canonical(&double.into()).as_bytes()).unwrap().as_f64(), Some(double));
+        });
+    }
+
+    #[test]
+    fn the_canonical_form_is_its_own() {
+        let is_stable = |text: String| assert_eq!(canonical(&parse(text.as_bytes()).unwrap()), text);
+        for_all(any_json(), |json| is_stable(canonical(&json)));
+        for_all(damaged(r#"{"a":[1.5e3,-20,"\ud83d\ude00\n"],"b":{"c":null}}"#.into()), |bytes| {
+            parse(&bytes).iter().map(canonical).for_each(is_stable);
+        });
+    }
+}

@@ -117,3 +117,59 @@ fn decode(part: &str) -> Result<Vec<u8>, InvalidJws> {
     }
     URL_SAFE_NO_PAD.decode(part).map_err(|_| InvalidJws::Malformed("a part is cut short, or is not plain base64url"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{damaged, for_all, key};
+
+    fn verified(text: &str) -> Result<Vec<u8>, InvalidJws> {
+        text.parse::<Jws>()?.verify(&key(1).did()).map(<[u8]>::to_vec)
+    }
+
+    fn with_header(header: &str) -> String {
+        let input = [header, "hi"].map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
+        format!("{input}.{}", URL_SAFE_NO_PAD.encode(key(1).sign(input.as_bytes())))
+    }
+
+    #[test]
+    fn only_the_same_key_and_payload_verify_whether_attached_or_not() {
+        let jws = Jws::sign("JOSE", "k", b"hi", &key(1));
+        assert_eq!(verified(&jws.to_string()).unwrap(), b"hi");
+        assert_eq!(jws.verify(&key(2).did()), Err(InvalidJws::Forged));
+        let detached = |payload: &[u8]| Jws::detached(jws.protected(), &jws.signature(), payload).unwrap();
+        assert_eq!((detached(b"hi").kind(), detached(b"hi").alleged_key_id()), (Some("JOSE"), Some("k")));
+        assert!(detached(b"hi").verify(&key(1).did()).is_ok());
+        assert_eq!(detached(b"ho").verify(&key(1).did()), Err(InvalidJws::Forged));
+    }
+
+    #[test]
+    fn the_header_cannot_choose_the_algorithm_or_an_extension() {
+        assert!(verified(&with_header(r#"{"alg":"Ed25519"}"#)).is_ok());
+        for header in [r#"{"alg":"none"}"#, r#"{"alg":"HS256"}"#, r#"{"alg":"ES256"}"#, "{}"] {
+            assert_eq!(verified(&with_header(header)), Err(InvalidJws::WrongAlgorithm));
+        }
+        assert_eq!(verified(&with_header(r#"{"alg":"EdDSA","crit":["b64"]}"#)), Err(InvalidJws::Critical));
+    }
+
+    #[test]
+    fn a_malformed_one_is_told_from_a_forged_one() {
+        let good = with_header(r#"{"alg":"EdDSA"}"#);
+        for (text, words) in [
+            (with_header(r#"{"alg":"none","alg":"EdDSA"}"#), "each key once"),
+            (format!("{good}."), "three parts"),
+            (format!("{good}=="), "base64url"),
+            (format!("{good}{}", "A".repeat(jcs::MAX_LENGTH)), "over the limit"),
+        ] {
+            assert!(matches!(verified(&text), Err(InvalidJws::Malformed(why)) if why.contains(words)), "{words}");
+        }
+    }
+
+    #[test]
+    fn no_other_text_verifies() {
+        let original = Jws::sign("JOSE", "k", b"hello", &key(1)).to_string();
+        for_all(damaged(original.clone()), |bytes| {
+            assert_eq!(verified(str::from_utf8(&bytes).unwrap()).is_ok(), bytes == original.as_bytes());
+        });
+    }
+}

@@ -17,6 +17,8 @@ mod proof;
 mod public_key;
 mod rfc3339;
 mod signed;
+#[cfg(test)]
+mod testing;
 mod verdict;
 mod web_did;
 

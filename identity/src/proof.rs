@@ -87,3 +87,21 @@ fn message(options: &Value, document: &Value) -> Vec<u8> {
 fn take(object: &mut Value, name: &str) -> Option<Value> {
     object.as_object_mut()?.remove(name)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::json_vector;
+
+    #[test]
+    fn the_published_vector_is_made_and_verified() {
+        let Some(pair) = json_vector("eddsa-jcs-2022/keyPair.json") else { return };
+        let [unsigned, config, signed] = ["unsigned", "proofConfigJCS", "signedJCS"]
+            .map(|it| json_vector(&format!("eddsa-jcs-2022/{it}.json")).unwrap());
+        let seed = base58(&pair["privateKeyMultibase"].as_str().unwrap()[1..]).unwrap();
+        let key = SigningKey::from_seed(seed[2..].try_into().unwrap());
+        let created = rfc3339::parse(config["created"].as_str().unwrap()).unwrap();
+        assert_eq!(add(unsigned, options(ASSERTION, &key.did().key_id(), created), &key), signed);
+        assert!(Proof::of(&signed).unwrap().is_by(&key.did()));
+    }
+}

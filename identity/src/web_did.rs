@@ -141,3 +141,59 @@ fn is_folder(part: &str) -> bool {
         && part.split('%').all(is_plain)
         && part.split('%').skip(1).all(starts_with_an_escape)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{damaged, for_all, key};
+
+    #[test]
+    fn a_did_maps_to_its_url() {
+        for (did, url) in [
+            ("did:web:example.com", "https://example.com/.well-known/did.json"),
+            ("did:web:example.com%3a8443:a:b%40c", "https://example.com:8443/a/b%40c/did.json"),
+            ("did:wba:localhost%3A1", "https://localhost:1/.well-known/did.json"),
+        ] {
+            assert_eq!(did.parse::<WebDid>().unwrap().document_url(), url);
+        }
+        let (did, thumbprint) =
+            (WebDid::wba("example.com:444", &["a"], &key(1).did()).unwrap(), key(1).did().thumbprint());
+        assert_eq!(did.to_string(), format!("did:wba:example.com%3A444:a:e1_{thumbprint}"));
+        assert_eq!(did.path(), format!("/a/e1_{thumbprint}/did.json"));
+        assert_eq!(WebDid::web("example.com", &["a:b"]), Err(InvalidWebDid::Path));
+    }
+
+    #[test]
+    fn each_fault_has_its_own_refusal() {
+        let refused = |fault, prefix: &str, rests: &[&str]| {
+            rests.iter().for_each(|rest| assert_eq!(format!("{prefix}{rest}").parse::<WebDid>(), Err(fault), "{rest}"));
+        };
+        refused(InvalidWebDid::Method, "", &["", "did:key:z6Mk", "https://example.com"]);
+        refused(InvalidWebDid::TooLong, "did:web:a.com", &[&":a".repeat(512)]);
+        refused(
+            InvalidWebDid::Host,
+            WEB,
+            &["", "192.0.2.1", "192.1", "0xc0000201", "a..b", "-a.com", "a@b", "a/b", "a.com#k"],
+        );
+        refused(InvalidWebDid::Port, "did:web:a.com%3A", &["", "0", "+1", "65536", "1%3A2", "1/x"]);
+        refused(
+            InvalidWebDid::Path,
+            "did:web:a.com:",
+            &["", "..", "%2e%2E", "a%2Fb", "%252e", "a?b", "a%4", "%0a", "é"],
+        );
+        refused(InvalidWebDid::Thumbprint, "did:wba:a.com:", &["e1_", "a:e1_short"]);
+    }
+
+    #[test]
+    fn whatever_is_accepted_has_a_plain_url() {
+        for_all(damaged("did:wba:example.com%3A8443:a:.b:c%40d".into()), |bytes| {
+            let Ok(did) = str::from_utf8(&bytes).unwrap().parse::<WebDid>() else { return };
+            assert_eq!(did.to_string().as_bytes(), bytes);
+            let url = did.document_url();
+            assert!(
+                !url.contains(['@', '?', '#', '\\', ' ']) && !url.contains("/./") && !url.contains("/../"),
+                "{url}"
+            );
+        });
+    }
+}

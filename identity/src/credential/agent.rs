@@ -8,6 +8,7 @@ use serde_json::json;
 use super::claims::Claims;
 use super::secured::id_of;
 use super::{Credential, Invalid, Terms, draft, status, subject};
+use crate::document::each;
 use crate::{Did, SigningKey};
 
 /// An unknown claim is refused, since a later version could mean it as a restriction.
@@ -79,6 +80,11 @@ impl Agent {
         }
         let link = Credential::sign(draft(Self::TYPE, subject), &issuer.into(), &terms).within_limits()?;
         Ok([parents, &[link]].concat())
+    }
+
+    /// Whether `credential` says that it is a link of a chain, and so must be verified as one.
+    pub fn is_alleged_by(credential: &Credential) -> bool {
+        credential.alleged().is_ok_and(|json| each(&json["type"]).iter().any(|name| name == Self::TYPE))
     }
 
     /// What `holder` could delegate from a chain of its own. This trusts the chain's root and ignores dates and status.

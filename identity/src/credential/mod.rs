@@ -9,6 +9,8 @@ mod invalid;
 mod presentation;
 mod secured;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value, json};

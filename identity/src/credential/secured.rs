@@ -16,7 +16,7 @@ const CHANGED: Invalid = Invalid::Forged("it was changed after signing, or signe
 
 pub const CREDENTIAL: Kind = Kind {
     name: "VerifiableCredential",
-    media_type: "vc+jwt",
+    media_types: ["vc+jwt", "vc-ld+jwt"],
     signer: "issuer",
     purpose: ASSERTION,
     max_length: 256 << 10,
@@ -24,7 +24,7 @@ pub const CREDENTIAL: Kind = Kind {
 };
 pub const PRESENTATION: Kind = Kind {
     name: "VerifiablePresentation",
-    media_type: "vp+jwt",
+    media_types: ["vp+jwt", "vp-ld+jwt"],
     signer: "holder",
     purpose: AUTHENTICATION,
     max_length: jcs::MAX_LENGTH,
@@ -50,7 +50,8 @@ pub struct Signer {
 /// All that tells a credential from a presentation here.
 pub struct Kind {
     pub name: &'static str,
-    media_type: &'static str,
+    /// Ours, and a draft's, which the `ssi` crate still writes.
+    media_types: [&'static str; 2],
     /// The member that names who signed.
     signer: &'static str,
     purpose: &'static str,
@@ -115,7 +116,7 @@ impl Secured {
 
     pub fn as_jwt(mut json: Value, signer: &Signer, kind: &Kind) -> Self {
         json["iss"] = signer.id().into();
-        let jws = Jws::sign(kind.media_type, &signer.key_id, jcs::canonical(&json).as_bytes(), &signer.key);
+        let jws = Jws::sign(kind.media_types[0], &signer.key_id, jcs::canonical(&json).as_bytes(), &signer.key);
         Self(envelope(&jws.to_string(), kind))
     }
 
@@ -126,7 +127,8 @@ impl Secured {
     pub fn jwt(&self, kind: &Kind) -> Option<&str> {
         let enveloped = |name: &Value| name.as_str().and_then(|it| it.strip_prefix("Enveloped")) == Some(kind.name);
         let url = self.0["id"].as_str().filter(|_| each(&self.0["type"]).iter().any(enveloped))?;
-        url.strip_prefix("data:application/")?.strip_prefix(kind.media_type)?.strip_prefix(',')
+        let (media_type, jwt) = url.strip_prefix("data:application/")?.split_once(',')?;
+        kind.media_types.contains(&media_type).then_some(jwt)
     }
 
     pub fn alleged(&self, kind: &Kind) -> Result<Value, Invalid> {
@@ -196,8 +198,8 @@ fn open_proof(mut json: Value, signer: &Document, kind: &Kind) -> Result<Opened,
 }
 
 fn open_jwt(json: Value, jws: &Jws, signer: &Document, kind: &Kind) -> Result<Opened, Invalid> {
-    if jws.kind().map(|name| name.strip_prefix("application/").unwrap_or(name)) != Some(kind.media_type) {
-        return Err(Invalid::malformed(format_args!("the JWT's typ is not {}", kind.media_type)));
+    if !jws.kind().is_some_and(|name| kind.media_types.contains(&name.strip_prefix("application/").unwrap_or(name))) {
+        return Err(Invalid::malformed(format_args!("the JWT's typ is not {}", kind.media_types[0])));
     }
     let key_id = jws.alleged_key_id().ok_or_else(|| Invalid::malformed("the JWT's header has no kid"))?;
     jws.verify_with(key(signer, key_id, kind)?).map_err(refusal)?;
@@ -219,7 +221,7 @@ fn key<'a>(signer: &'a Document, key_id: &str, kind: &Kind) -> Result<&'a Public
 }
 
 fn envelope(jwt: &str, kind: &Kind) -> Value {
-    let id = format!("data:application/{},{jwt}", kind.media_type);
+    let id = format!("data:application/{},{jwt}", kind.media_types[0]);
     json!({ "@context": [BASE_CONTEXT], "id": id, "type": format!("Enveloped{}", kind.name) })
 }
 

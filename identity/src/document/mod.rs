@@ -1,5 +1,8 @@
 //! DID documents: which keys speak for a DID, and where its services are.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
