@@ -11,6 +11,7 @@ mod children;
 mod claims;
 mod clients;
 mod compartment;
+mod credentials;
 mod evidence;
 mod examples;
 mod firmware;

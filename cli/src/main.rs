@@ -2,7 +2,9 @@
 
 mod approvals;
 mod audit;
+mod credential;
 mod demo;
+mod did;
 mod evidence;
 mod firmware;
 mod grant;
@@ -51,6 +53,12 @@ enum Command {
     /// Export the ledger, and check an export offline
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Show, make, publish and resolve DIDs
+    #[command(subcommand)]
+    Did(did::Command),
+    /// Issue, delegate, present, verify and revoke credentials
+    #[command(subcommand)]
+    Credential(Box<credential::Command>),
     /// Run sandboxes for owners
     #[command(subcommand)]
     Host(host::Command),
@@ -83,6 +91,8 @@ fn main() -> ExitCode {
         Command::Grant(command) => command.perform(grant::Command::run),
         Command::Approvals(command) => command.perform(approvals::Command::run),
         Command::Audit(command) => command.run(),
+        Command::Did(command) => command.run(),
+        Command::Credential(command) => command.run(),
         Command::Host(command) => command.run(),
         Command::Verifier(command) => command.run(),
         Command::Evidence(command) => command.run(),
