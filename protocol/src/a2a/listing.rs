@@ -18,6 +18,8 @@ use super::object::{Malformed, Object, query_values, spells};
 
 const DEFAULT_PAGE_SIZE: usize = 50;
 const MAX_PAGE_SIZE: usize = 100;
+/// A page of large tasks ends early, at this many bytes or at one task.
+const MAX_PAGE_LENGTH: usize = 16 << 20;
 /// After so many pages in all, no server is asked for a further one.
 const MAX_PAGES: usize = 1000;
 /// A call is a handful of filters. A longer one is sent on unread.
@@ -33,7 +35,9 @@ pub struct Listing {
     after: Option<Place>,
     /// The newest tasks after that place, and no more than fill the page.
     page: BTreeMap<Place, Box<RawValue>>,
-    has_more: bool,
+    page_length: usize,
+    /// The newest task that did not fit. Nothing older may be on the page, or the next would start past it.
+    left_over: Option<Place>,
     total: usize,
     pages_read: usize,
 }
@@ -96,7 +100,8 @@ impl Listing {
             after: parameter("pageToken").and_then(|token| Place::from_token(&token)),
             call,
             page: BTreeMap::new(),
-            has_more: false,
+            page_length: 0,
+            left_over: None,
             total: 0,
             pages_read: 0,
         }
@@ -145,15 +150,7 @@ impl Listing {
         self.pages_read += 1;
         self.total += tasks.len();
         let token = token.filter(|_| !tasks.is_empty() && self.pages_read < MAX_PAGES);
-        for (place, task) in tasks {
-            if self.after.as_ref().is_none_or(|after| place < *after) {
-                self.page.insert(place, task.to_owned());
-            }
-            if self.page.len() > self.size() {
-                self.page.pop_first();
-                self.has_more = true;
-            }
-        }
+        tasks.into_iter().for_each(|(place, task)| self.offer(place, task));
         Ok(token)
     }
 
@@ -161,7 +158,13 @@ impl Listing {
     pub fn finish(self) -> Vec<u8> {
         let page = Page {
             tasks: self.page.values().rev().map(AsRef::as_ref).collect(),
-            next_page_token: self.page.keys().next().filter(|_| self.has_more).map(Place::token).unwrap_or_default(),
+            next_page_token: self
+                .page
+                .keys()
+                .next()
+                .filter(|_| self.left_over.is_some())
+                .map(Place::token)
+                .unwrap_or_default(),
             page_size: self.size(),
             total_size: self.total,
         };
@@ -171,6 +174,21 @@ impl Listing {
             Call::Unread(_) => serde_json::to_vec(&Reply { jsonrpc: "2.0", id: None, result: page }),
         }
         .expect("a page is plain data")
+    }
+
+    fn offer(&mut self, place: Place, task: &RawValue) {
+        let was_given = self.after.as_ref().is_some_and(|after| place >= *after);
+        if was_given || Some(&place) <= self.left_over.as_ref() || self.page.contains_key(&place) {
+            return;
+        }
+        self.page_length += task.get().len();
+        self.page.insert(place, task.to_owned());
+        while (self.page.len() > self.size() || (self.page.len() > 1 && self.page_length > MAX_PAGE_LENGTH))
+            && let Some((oldest, task)) = self.page.pop_first()
+        {
+            self.page_length -= task.get().len();
+            self.left_over = Some(oldest);
+        }
     }
 
     fn size(&self) -> usize {
@@ -276,6 +294,18 @@ mod tests {
         }
         assert_eq!(rest.finish(), br#"{"tasks":[],"nextPageToken":"","pageSize":50,"totalSize":0}"#);
         assert_eq!(json_rpc(Value::Null).absorb(br#"{"id":7,"error":{}}"#), Err(NotAList));
+    }
+
+    #[test]
+    fn a_page_of_large_tasks_ends_early_and_skips_none() {
+        let mut listing = Listing::new(&head("GET /tasks"), b"");
+        for (id, length) in [("c", MAX_PAGE_LENGTH / 2), ("b", MAX_PAGE_LENGTH / 2), ("a", 0)] {
+            let reply = format!(r#"{{"tasks":[{{"id":"{id}","text":"{}"}}]}}"#, "t".repeat(length));
+            listing.absorb(reply.as_bytes()).unwrap();
+        }
+        let page: Value = serde_json::from_slice(&listing.finish()).unwrap();
+        let resumes_after = Place::from_token(page["nextPageToken"].as_str().unwrap()).unwrap();
+        assert_eq!((page["tasks"].as_array().unwrap().len(), &*resumes_after.id), (1, "c"));
     }
 
     #[test]

@@ -7,6 +7,9 @@ use super::invalid;
 use super::run::uuid;
 use crate::proxy::Refused;
 
+/// An artifact's name is copied to each of its parts, of which there may be very many.
+const MAX_NAME: usize = 255;
+
 #[derive(Deserialize)]
 pub struct Message {
     parts: Vec<Part>,
@@ -66,7 +69,7 @@ pub fn parts_of(holder: &Value) -> Vec<Value> {
             field: content,
             "content_type": text("mediaType", "mimeType").unwrap_or(default_type),
             "content_encoding": text("raw", "bytes").map(|_| "base64"),
-            "name": text("filename", "name").or(holder["name"].as_str()),
+            "name": text("filename", "name").or(holder["name"].as_str()).map(|name| format!("{name:.MAX_NAME$}")),
         })))
     };
     holder["parts"].as_array().into_iter().flatten().filter_map(translate).collect()

@@ -11,6 +11,7 @@ use crate::proxy::Refused;
 
 /// As the supervisor has it.
 const MAX_ID: usize = 256;
+const MAX_ARTIFACTS: usize = 1000;
 
 #[derive(Clone)]
 pub struct Run {
@@ -81,7 +82,7 @@ impl Run {
 
         let mut added = Vec::new();
         if event.get("parts").is_some() {
-            added = self.add(event, &event["messageId"], false);
+            added = self.add(event, &event["messageId"], false)?;
             if self.task.is_none() {
                 self.set_status(Status::Completed);
             }
@@ -89,7 +90,7 @@ impl Run {
         }
         self.task = Some(id("taskId").or(id("id")).ok_or_else(|| Refused::bad_reply("it names no task"))?);
         for artifact in event["artifacts"].as_array().into_iter().flatten().chain(event.get("artifact")) {
-            added.extend(self.add(artifact, &artifact["artifactId"], event["append"] == true));
+            added.extend(self.add(artifact, &artifact["artifactId"], event["append"] == true)?);
         }
         if let Some(status) = event.get("status") {
             self.set_status(Status::of(status["state"].as_str().unwrap_or_default()));
@@ -153,19 +154,22 @@ impl Run {
     }
 
     /// An artifact that comes again replaces itself, and only what lies past its old parts is new.
-    fn add(&mut self, artifact: &Value, id: &Value, append: bool) -> Vec<Value> {
+    fn add(&mut self, artifact: &Value, id: &Value, append: bool) -> Result<Vec<Value>, Refused> {
         let parts = parts_of(artifact);
         let Some((_, held)) = self.artifacts.iter_mut().rev().find(|(own, _)| own == id) else {
+            if self.artifacts.len() == MAX_ARTIFACTS {
+                return Err(Refused::bad_reply(format!("it has over {MAX_ARTIFACTS} artifacts; use an A2A client")));
+            }
             self.artifacts.push((id.clone(), parts.clone()));
-            return parts;
+            return Ok(parts);
         };
         if append {
             held.extend_from_slice(&parts);
-            return parts;
+            return Ok(parts);
         }
         let added = parts.strip_prefix(&held[..]).unwrap_or(&parts).to_vec();
         *held = parts;
-        added
+        Ok(added)
     }
 }
 
@@ -264,6 +268,14 @@ mod tests {
         assert!(Run::new("echo".into(), Some(uuid())).is_ok());
         assert_eq!(Run::new("echo".into(), Some("mine".into())).err().unwrap().code, "invalid_input");
         assert_eq!(run().absorb(&json!({"status": {}})).unwrap_err().code, "bad_reply");
+    }
+
+    #[test]
+    fn a_run_holds_only_so_many_artifacts() {
+        let task =
+            |count| json!({"id": "t", "artifacts": Value::from_iter((0..count).map(|id| json!({"artifactId": id})))});
+        assert_eq!(run().absorb(&task(MAX_ARTIFACTS)), Ok(Vec::new()));
+        assert_eq!(run().absorb(&task(MAX_ARTIFACTS + 1)).unwrap_err().code, "bad_reply");
     }
 
     fn any_result() -> impl Strategy<Value = Value> {

@@ -15,8 +15,9 @@ pub use self::interfaces::{JsonRpcInterface, json_rpc_interfaces};
 pub const PATHS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 /// The extension that says what sandbox an agent runs in.
 pub const ATTESTATION: &str = "urn:cloister:attestation:1";
-/// The most bytes in a published card. An original may have half as many.
-pub const MAX_LENGTH: usize = 1 << 20;
+/// The most bytes in a published card. An original may have half as many, since parsed JSON can take a hundred
+/// times the room of its text, and the guest has little.
+pub const MAX_LENGTH: usize = 256 << 10;
 
 const WHOLE_CARD: &str = "cloister-card+jws";
 const MAX_SIGNATURES: usize = 8;
