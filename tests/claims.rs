@@ -6,6 +6,7 @@ use cloister_identity::{Hashed, Signed, SigningKey, Verdict, frame};
 use cloister_protocol::Failure;
 use cloister_protocol::host_api::{Backend, Launch};
 use cloister_protocol::mux::{self, End, Incoming, Opener};
+use cloister_protocol::outline::Outline;
 use cloister_protocol::owner::{Limits, Request};
 use cloister_protocol::workload::{Claim, Claimed, Code, Workload};
 
@@ -55,7 +56,8 @@ impl Visitor {
         let policy = cloister_policies::source::parse(b"", &|_| unreachable!()).unwrap();
         let workload = Hashed::new(Workload { policy, code: code().digest() });
         let Binding { binder, attester: sandbox, .. } = self.binding;
-        let mut claim = Claim { workload: workload.digest(), verifier: self.key.did(), sandbox, binder };
+        let as_peer = Outline::of(&workload).digest();
+        let mut claim = Claim { workload: workload.digest(), as_peer, verifier: self.key.did(), sandbox, binder };
         change(&mut claim);
         Claimed { claim: Signed::new(claim, &self.key), workload }
     }
@@ -84,6 +86,9 @@ fn a_copied_claim_is_refused_and_leaves_the_sandbox_free() {
         ] {
             assert_eq!(Visitor::arrive(&sandbox, key).await.present(claimed).await.unwrap_err(), refusal);
         }
+        let posing = first.sign(|claim| claim.as_peer = code().digest());
+        assert_eq!(first.present(posing).await.unwrap_err(), "the claim would show peers another workload");
+        let first = Visitor::arrive(&sandbox, &owner).await;
         let second = Visitor::arrive(&sandbox, &thief).await;
         assert_eq!(first.present(first.sign(|_| {})).await, Ok(()));
         assert_eq!(second.present(second.sign(|_| {})).await.unwrap_err(), "the sandbox is already claimed");

@@ -1,5 +1,6 @@
 //! The `cloister` command: argument parsing and printing.
 
+mod agent;
 mod approvals;
 mod audit;
 mod credential;
@@ -12,8 +13,10 @@ mod host;
 mod interrupt;
 mod launch;
 mod owner;
+mod peer;
 mod places;
 mod policy;
+mod proxy;
 mod run;
 mod vault;
 mod verifier;
@@ -38,7 +41,16 @@ enum Command {
     /// See the whole of it work, on simulated hardware, with no account or model
     Demo(demo::Arguments),
     /// Run a script in an attested sandbox, with private data and a policy for it
+    #[command(override_usage = run::USAGE)]
     Run(Box<run::Arguments>),
+    /// Serve an agent to its peers, or cut one off
+    #[command(subcommand)]
+    Agent(agent::Command),
+    /// Describe your agent to another owner, and approve theirs
+    #[command(subcommand)]
+    Peer(peer::Command),
+    /// Let stock clients on this machine call an attested agent, with your tags and grants. Prints one line of JSON
+    Proxy(Box<proxy::Arguments>),
     /// Launch a blank sandbox on this hardware, and compare what it reports with the prediction
     Selftest(Box<run::selftest::Arguments>),
     /// Check a policy, explain a run's refusals, or get an [allow] table from a dry run
@@ -74,7 +86,9 @@ enum Command {
 
 fn main() -> ExitCode {
     // A script's own statuses pass through `run`, so its failures need one that scripts do not use.
-    let failure = if std::env::args_os().nth(1).is_some_and(|name| name == "run") { run::FAILED } else { UNUSABLE };
+    let words: Vec<_> = std::env::args_os().skip(1).take(2).collect();
+    let runs = words.first().is_some_and(|word| word == "run") || words == ["agent", "serve"];
+    let failure = if runs { run::FAILED } else { UNUSABLE };
     let command = match Arguments::try_parse() {
         Ok(arguments) => arguments.command,
         Err(usage) => {
@@ -84,7 +98,10 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Demo(arguments) => demo::run(&arguments),
-        Command::Run(arguments) => run::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments, false),
+        Command::Agent(command) => command.run(),
+        Command::Peer(command) => command.run(),
+        Command::Proxy(arguments) => arguments.run(),
         Command::Selftest(arguments) => run::selftest::run(&arguments),
         Command::Policy(command) => command.run(),
         Command::Vault(command) => command.perform(vault::Command::run),

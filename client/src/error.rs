@@ -1,8 +1,9 @@
 use std::io;
 use std::time::Duration;
 
-use cloister_policies::SecretName;
+use cloister_policies::{PartyName, SecretName, Tag};
 use cloister_protocol::Failure;
+use cloister_protocol::peer::Rebuff;
 use cloister_verifier::api::Problem;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +52,24 @@ pub enum Error {
         seconds = patience.as_secs()
     )]
     Silent { patience: Duration, host_says: String },
+    #[error("the agent's own credential cannot be issued: {0}")]
+    Credential(cloister_identity::credential::Invalid),
+    #[error("a server gets its files from the vault, since each conversation starts afresh; use --vault for {0}")]
+    InputForServer(String),
+    #[error("the policy has no attested peer {0} with a url; add one with `cloister peer add`")]
+    UnknownPeer(PartyName),
+    #[error("no channel to the peer: {0}")]
+    Peer(#[from] Rebuff),
+    #[error("cannot reach the peer at {0}: {1}; check that `cloister agent serve` is running there")]
+    PeerUnreachable(String, String),
+    #[error("{0} may not go to {1}; list it under [allow], with no limit on its uses")]
+    Ungranted(Tag, PartyName),
+    #[error("the request's tags cannot be used: {0}")]
+    Tags(String),
+    #[error("the agent took the request, and gave no valid receipt for it")]
+    NoReceipt,
+    #[error("the agent took the request, but its receipt cannot be kept: {0}")]
+    Receipts(io::Error),
     #[error("cannot keep the run's output: {0}")]
     Output(io::Error),
     #[error("interrupted; the sandbox has been stopped")]

@@ -2,18 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::time::SystemTime;
 
-use cloister_identity::Hashed;
+use cloister_attestation::Timestamp;
+use cloister_identity::credential::{Agent, Credential};
+use cloister_identity::{Did, Hashed, SigningKey};
 use cloister_policies::{Label, Parameters, PartyName, Policy, Recipient, SecretName, Tag};
 use cloister_protocol::RelativePath;
 use cloister_protocol::owner::{Data, Limits, Place, Task};
 use cloister_protocol::verifier::Secret;
 use cloister_protocol::workload::Workload;
 
-use crate::{Error, Program, ProgramError, program};
+use crate::{Door, Error, Program, ProgramError, program};
 
 /// A shorter secret would turn up in code by chance.
 const LEAST_SEARCHED: usize = 8;
+/// Seconds between the issue of a credential and the start of the time that its run is given.
+const TIME_TO_START: u64 = 600;
 
 #[non_exhaustive]
 pub struct Job {
@@ -27,6 +32,11 @@ pub struct Job {
     pub secrets: BTreeMap<SecretName, Secret>,
     /// Secrets that the verifier is to release from its own store.
     pub stored_secrets: BTreeSet<SecretName>,
+    /// Someone else's credentials for the owner, which the sandbox's is then delegated from.
+    pub credentials: Vec<Credential>,
+    pub door: Option<Door>,
+    /// The program is a server, for callers who come to the door.
+    pub serves: bool,
 }
 
 /// One piece of private data.
@@ -60,6 +70,9 @@ impl Job {
             data: Vec::new(),
             secrets,
             stored_secrets,
+            credentials: Vec::new(),
+            door: None,
+            serves: false,
         }
     }
 
@@ -73,7 +86,7 @@ impl Job {
     pub fn tags_hidden_from_caller(&self) -> BTreeSet<&Tag> {
         let (grants, caller): (Vec<_>, _) =
             (self.policy.grants().iter().collect(), [Recipient::Party(PartyName::caller())]);
-        let hidden = |tag: &&Tag| self.policy.decide(&grants, &Label::from_iter([(*tag).clone()]), &caller).is_err();
+        let hidden = |tag: &&Tag| self.policy.decide(&grants, &Label::from_iter([(*tag).clone()]), &caller, 0).is_err();
         self.data.iter().map(|item| &item.tag).chain(self.policy.tags()).filter(hidden).collect()
     }
 
@@ -83,6 +96,9 @@ impl Job {
         let mut names = BTreeSet::new();
         if let Some(item) = self.data.iter().find(|item| !names.insert((item.place == Place::Vault, &item.name))) {
             return Err(Error::RepeatedName(item.name.to_string()));
+        }
+        if let Some(item) = self.data.iter().find(|item| self.serves && item.place == Place::Input) {
+            return Err(Error::InputForServer(item.name.to_string()));
         }
         let size: u64 = self.contents().map(|(_, bytes)| bytes.len() as u64).sum();
         if size > u64::from(self.limits.disk_mib) << 20 {
@@ -99,19 +115,29 @@ impl Job {
         Ok(())
     }
 
-    pub(crate) fn task(&self) -> Task {
+    pub(crate) fn task(&self, owner: &SigningKey, sandbox: &Did) -> Result<Task, Error> {
+        let (named, now) = (self.policy.agent(), Timestamp::from(SystemTime::now()).unix());
+        let agent = Agent {
+            name: named.name.to_string(),
+            role: named.role.as_ref().map(ToString::to_string),
+            may: named.may.iter().map(ToString::to_string).collect(),
+        };
+        let until = now + self.limits.seconds + TIME_TO_START;
         let data = self.data.iter().map(|Item { name, tag, place, bytes }| Data {
             name: name.clone(),
             tag: tag.clone(),
             place: *place,
             size: bytes.len() as u64,
         });
-        Task {
+        Ok(Task {
             arguments: self.arguments.clone(),
             environment: self.environment.clone(),
             parameters: self.parameters.clone(),
             data: data.collect(),
-        }
+            credentials: agent.issue(&self.credentials, owner, sandbox, now, until).map_err(Error::Credential)?,
+            address: self.door.as_ref().map(|door| door.address.clone()),
+            serves: self.serves,
+        })
     }
 
     fn contents(&self) -> impl Iterator<Item = (&RelativePath, &[u8])> {

@@ -3,9 +3,11 @@
 //! [`Owner::run`] does all of it. Nothing of a [`Job`] is sent before the sandbox's evidence has been accepted, and no
 //! data before the verifier has attested the sandbox for itself and logged the claim.
 
+pub mod peer;
 pub mod proxy;
 
 mod discover;
+mod door;
 mod error;
 mod host;
 mod job;
@@ -16,6 +18,7 @@ mod session;
 mod verifier;
 
 pub use discover::{DiscoveryError, discover};
+pub use door::Door;
 pub use error::Error;
 pub use host::Host;
 pub use job::{Item, Job};

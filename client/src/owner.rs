@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use cloister_identity::{Did, SigningKey, Verdict};
+use cloister_policies::PartyName;
 use cloister_protocol::RelativePath;
 use cloister_protocol::host_api::Launch;
 use cloister_protocol::owner::{Outcome, Sink};
@@ -38,6 +39,10 @@ pub struct Placement {
 pub trait Observer {
     /// The sandbox's evidence was accepted. Nothing has been sent to it yet.
     fn attested(&mut self, verdict: &Verdict);
+    /// A server takes callers from now on.
+    fn serving(&mut self) {}
+    /// A caller was given nothing. Each peer and code is told once a minute at most.
+    fn turned_away(&mut self, _peer: Option<&PartyName>, _code: &str) {}
     /// Later bytes for [`Sink::File`] belong to this file.
     fn file(&mut self, path: &RelativePath) -> io::Result<()>;
     fn write(&mut self, sink: Sink, bytes: &[u8]) -> io::Result<()>;
@@ -58,6 +63,7 @@ impl Owner {
 
     /// Finds the mistakes that only the verifier can, before a sandbox is started for nothing.
     pub async fn check(&self, job: &Job) -> Result<(), Error> {
+        job.task(&self.key, &self.key.did())?;
         let stored =
             if job.stored_secrets.is_empty() { Vec::new() } else { self.verifier.call(&ListSecrets {}).await? };
         job.stored_secrets.iter().try_for_each(|name| match stored.iter().any(|secret| secret.name == *name) {

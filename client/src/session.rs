@@ -7,7 +7,8 @@ use cloister_identity::channel::{self, Binding};
 use cloister_identity::{Hashed, Signed, frame};
 use cloister_protocol::Failure;
 use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
-use cloister_protocol::owner::{Event, Outcome, Pulse, Request};
+use cloister_protocol::outline::Outline;
+use cloister_protocol::owner::{Event, MAX_STREAMS, Outcome, Pulse, Request};
 use cloister_protocol::workload::{Claim, Claimed};
 use cloister_verifier::api::{Admission, AttestChannel};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -50,7 +51,7 @@ impl<'a> Session<'a> {
             return Err(Error::AlreadyClaimed);
         }
         observer.attested(&verdict);
-        let (opener, incoming) = mux::start(channel.into_stream(), End::Outside);
+        let (opener, incoming) = mux::start_for(MAX_STREAMS, channel.into_stream(), End::Outside);
         Ok(Self { requests: Requests { owner, placement, binding, opener }, incoming })
     }
 
@@ -72,7 +73,9 @@ impl<'a> Session<'a> {
                 let _ = running.shutdown().await;
                 tokio::time::sleep(SEAL_PATIENCE).await;
             };
+            let visits = async { job.door.as_ref()?.serve(&requests.opener).await };
             let outcome = tokio::select! {
+                Some(()) = visits => return Err(Error::Interrupted),
                 outcome = receive(events, observer) => outcome?,
                 () = stopped => return Err(Error::Interrupted),
             };
@@ -101,7 +104,7 @@ impl Requests<'_> {
             reads_vault: !job.policy.vault().is_empty(),
         };
         let log = owner.verifier.admit(opener.open(&Request::Verifier).await?, &admission).await?;
-        let mut stream = opener.open(&Request::Run(job.task())).await?;
+        let mut stream = opener.open(&Request::Run(job.task(&owner.key, &binding.attester)?.into())).await?;
         send_all(&mut stream, job.data.iter().map(|item| &item.bytes[..])).await;
         Ok((stream, log))
     }
@@ -110,6 +113,7 @@ impl Requests<'_> {
         let (code, workload) = (Hashed::new(job.program.code()), job.workload());
         let claim = Claim {
             workload: workload.digest(),
+            as_peer: Outline::of(&workload).digest(),
             verifier: self.owner.verifier_did,
             sandbox: self.binding.attester,
             binder: self.binding.binder,
@@ -155,6 +159,8 @@ async fn receive(events: impl AsyncRead, observer: &mut impl Observer) -> Result
                 observer.write(sink, &buffer).map_err(Error::Output)?;
             }
             Event::Chunk { .. } => return Err(Failure::new("it sent more at once than the limit").into()),
+            Event::Serving => observer.serving(),
+            Event::TurnedAway { peer, code } => observer.turned_away(peer.as_ref(), &code),
             Event::End(outcome) => return Ok(outcome?),
         }
     }

@@ -8,7 +8,7 @@ use crate::{Did, Statement};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReportData(#[serde(with = "hex")] pub [u8; 64]);
 
-/// Signed by a verifier, this is the sandbox's credential.
+/// Signed by a verifier, this opens one channel.
 ///
 /// The evidence's properties are text here because supervisors read verdicts, and they link no attestation code.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,10 +3,10 @@
 use cloister_attestation::{Assurance, Fingerprint, Measurement, Policy, Timestamp};
 use cloister_identity::channel::Binding;
 use cloister_identity::{Blob, Did, Digest, Signed};
-use cloister_policies::{Effect, SecretName};
+use cloister_policies::{Effect, PartyName, SecretName, Tag};
 use cloister_protocol::approval::Answer;
 use cloister_protocol::record::Record;
-use cloister_protocol::workload::Claimed;
+use cloister_protocol::workload::{Claim, Claimed};
 use serde::{Deserialize, Serialize};
 
 /// One leaf of the tree, hashed as the line of JSON that it was first written as.
@@ -36,6 +36,9 @@ pub enum Event {
     },
     /// No sandbox that this measurement admits is launched any more, or opens a further lease.
     ReferenceRevoked(Box<Measurement>),
+    /// No agent of this name is met any more and, if it is the owner's own, none opens a further lease.
+    AgentRevoked(String),
+    AgentReinstated(String),
     /// The verifier keeps this grant from now on. It can name people, so only its id is here.
     Granted {
         grant: Digest,
@@ -63,6 +66,22 @@ pub enum Event {
     },
     /// Written by the sandbox that signed it.
     Record(Signed<Record>),
+    Met(Box<Acquaintance>),
+    /// The owner's proxy is about to send data of these categories to a sandbox that it has met.
+    HandedOver {
+        key: Did,
+        sandbox: Did,
+        tags: Vec<Tag>,
+    },
+}
+
+/// A peer that was accepted. The audience of its binding is one of the owner's sandboxes or, for the proxy, keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Acquaintance {
+    pub name: PartyName,
+    pub launch: Launch,
+    pub claim: Signed<Claim>,
 }
 
 /// An accepted attestation, with all that is needed to repeat it.

@@ -13,6 +13,6 @@ mod merkle;
 mod run;
 
 pub use checkpoint::{BadCheckpoint, Checkpoint};
-pub use entry::{Entry, Event, Launch};
+pub use entry::{Acquaintance, Entry, Event, Launch};
 pub use merkle::Tree;
 pub use run::{Activity, Breach, Declassification, Disclosure, Refusals, Run, RunTerms};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cloister_identity::{Did, Digest, Signed};
 use cloister_policies::{Effect, Grant, Name, PartyName, Policy, Tag};
+use cloister_protocol::peer::Rebuff;
 use cloister_protocol::record::{Event, Lease, LoggedParty, LoggedTag, Pseudonym, Reason, Record, Usage};
 use cloister_protocol::verifier::grant_id;
 use cloister_protocol::workload::Claimed;
@@ -21,6 +22,8 @@ pub struct Run {
     open: BTreeMap<u64, (Purpose, Usage)>,
     read: BTreeSet<LoggedTag>,
     children: u32,
+    conversations: BTreeMap<PartyName, u64>,
+    rebuffed: BTreeSet<(Option<PartyName>, String)>,
     /// Questions whose approval no lease has spent.
     asked: BTreeSet<Digest>,
     declassified: BTreeMap<(LoggedTag, Option<Name>), (u64, u64)>,
@@ -47,6 +50,10 @@ pub struct Activity {
     pub sealed: bool,
     pub read: Vec<LoggedTag>,
     pub children: u32,
+    /// How many compartments a server gave to each peer.
+    pub conversations: BTreeMap<PartyName, u64>,
+    /// Each peer for which a channel was not opened, and why not.
+    pub rebuffed: Vec<(Option<PartyName>, String)>,
     pub disclosures: Vec<Disclosure>,
     pub declassifications: Vec<Declassification>,
     pub refusals: Vec<Refusals>,
@@ -122,6 +129,8 @@ impl Run {
             open: BTreeMap::new(),
             read: BTreeSet::new(),
             children: 0,
+            conversations: BTreeMap::new(),
+            rebuffed: BTreeSet::new(),
             asked: BTreeSet::new(),
             declassified: BTreeMap::new(),
             closed: BTreeMap::new(),
@@ -175,6 +184,14 @@ impl Run {
                 let budgeted: Vec<_> = self.terms.policy.budgets().keys().cloned().collect();
                 tags.into_iter().try_for_each(|tag| self.declassify(tag, budgeted.clone(), None, millibits))?;
             }
+            Event::Called { peer } => {
+                self.require_declared([], Some(&peer))?;
+                *self.conversations.entry(peer).or_default() += 1;
+            }
+            Event::Rebuffed { peer, code } if Rebuff::is_code(&code) => {
+                self.require_declared([], peer.as_ref())?;
+                self.rebuffed.insert((peer, code));
+            }
             Event::Sealed => self.sealed = true,
             _ => return Err(Breach::Undeclared),
         }
@@ -199,6 +216,7 @@ impl Run {
             let total = totals.entry(purpose).or_default();
             *total = (total.0.plus(*bound), false);
         }
+        totals.retain(|_, (used, _)| *used != Usage::default());
         let disclosures = totals.into_iter().map(|((party, onward, tags), (usage, exact))| Disclosure {
             party: party.clone(),
             onward: onward.clone(),
@@ -223,6 +241,8 @@ impl Run {
             sealed: self.sealed,
             read: self.read.iter().cloned().collect(),
             children: self.children,
+            conversations: self.conversations.clone(),
+            rebuffed: self.rebuffed.iter().cloned().collect(),
             declassifications: declassified.collect(),
             disclosures: disclosures.collect(),
             refusals: refusals.collect(),
@@ -243,7 +263,7 @@ impl Run {
                 own.iter().any(|grant| self.terms.policy.could_rest_on(grant, category, &party))
             })
         };
-        if let Some(tag) = tags.iter().find(|tag| own.len() == grants.len() && !covers(tag)) {
+        if let Some(tag) = tags.iter().find(|tag| own.len() == grants.len() && !tag.foreign && !covers(tag)) {
             return Err(Breach::Ungranted(tag.clone(), party));
         }
         let approved = match approval {
@@ -279,9 +299,11 @@ impl Run {
         tags: impl IntoIterator<Item = &'a LoggedTag>,
         party: Option<&PartyName>,
     ) -> Result<(), Breach> {
-        let mut spelled_out = tags.into_iter().flat_map(|tag| &tag.declared);
-        let declared = spelled_out.all(|tag| self.terms.policy.declared(tag).as_ref() == Some(tag))
-            && party.is_none_or(|party| self.terms.policy.declares(party));
+        let is_declared = |LoggedTag { declared, foreign, .. }: &LoggedTag| {
+            let mut spelled_out = declared.iter();
+            spelled_out.all(|tag| self.terms.policy.declared(tag).as_ref() == Some(tag) && tag.is_foreign() == *foreign)
+        };
+        let declared = tags.into_iter().all(is_declared) && party.is_none_or(|party| self.terms.policy.declares(party));
         if declared { Ok(()) } else { Err(Breach::Undeclared) }
     }
 }

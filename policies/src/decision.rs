@@ -1,6 +1,6 @@
 //! May data with this label go to these recipients?
 
-use crate::{Effect, Grant, Grantee, Label, PartyName, Policy, Recipient, Tag};
+use crate::{Consent, Effect, Grant, Grantee, Label, PartyName, Policy, Recipient, Tag};
 
 /// Every tag has a grant for every recipient, and none is denied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,12 +30,14 @@ enum Match {
 }
 
 impl Policy {
-    /// `grants` are all that are live: the policy's own, and those that the verifier keeps.
+    /// `grants` are all that are live: the policy's own, and those that the verifier keeps. Another owner's tag obeys
+    /// only the label's consents, as they stand at the time `now`.
     pub fn decide<'a>(
         &self,
         grants: &[&'a Grant],
         label: &Label,
         to: &[Recipient],
+        now: u64,
     ) -> Result<Granted<'a>, Ungranted<'a>> {
         let mut granted = Granted::default();
         for (tag, recipient) in label.tags().flat_map(|tag| to.iter().map(move |recipient| (tag, recipient))) {
@@ -49,8 +51,12 @@ impl Policy {
             if let Some(denial) = self.denial(grants, tag, recipient) {
                 return Err(refuse(Some(denial)));
             }
+            if tag.is_foreign() {
+                self.is_consented(label, tag, recipient, now).then_some(()).ok_or_else(|| refuse(None))?;
+                continue;
+            }
             // The approver stands for the owner, and so needs no grant to see the owner's own data.
-            if *recipient == Recipient::Party(PartyName::approver()) && !tag.is_foreign() {
+            if *recipient == Recipient::Party(PartyName::approver()) {
                 continue;
             }
             // A grant that can be used up is the last resort, and then one that this request uses anyway.
@@ -88,9 +94,34 @@ impl Policy {
             && grant.to.iter().any(|grantee| self.names(grantee, category, &party, Match::Surely))
     }
 
+    /// The categories of the owner's data that these grants could ever let go to `party`.
+    pub fn most_for(&self, grants: &[&Grant], party: &PartyName) -> Label {
+        let could = grants.iter().filter(|grant| self.could_rest_on(grant, &grant.tag, party));
+        could.map(|grant| grant.tag.category()).collect()
+    }
+
+    fn is_consented(&self, label: &Label, tag: &Tag, recipient: &Recipient, now: u64) -> bool {
+        let party = if let Recipient::Party(party) = recipient { Some(party) } else { None };
+        if party.and_then(|party| self.peers.get(party)).is_some_and(|peer| Some(&*peer.owner) == tag.owner()) {
+            return true;
+        }
+        let recipient = &party.map_or_else(|| recipient.clone(), |party| Recipient::Party(self.known_as(party)));
+        let consents: Vec<_> = label.consents().filter(|it| it.tags.iter().any(|own| own.overlaps(tag))).collect();
+        // A tag that has been widened can stand for data that came another way.
+        let is_whole = consents.iter().flat_map(|consent| &consent.tags).any(|own| own.covers(tag));
+        let allows = |consent: &Consent| {
+            let any = |effect, how| {
+                let live = |grant: &&Grant| grant.effect == effect && grant.expires.is_none_or(|end| now < end);
+                consent.grants.iter().filter(live).any(|grant| self.applies(grant, tag, recipient, how))
+            };
+            is_whole && party == Some(&consent.from)
+                || any(Effect::Allow, Match::Surely) && !any(Effect::Deny, Match::Possibly)
+        };
+        !consents.is_empty() && consents.iter().all(|consent| allows(consent))
+    }
+
     fn applies(&self, grant: &Grant, tag: &Tag, recipient: &Recipient, how: Match) -> bool {
-        let about_it =
-            if how == Match::Surely { !tag.is_foreign() && grant.tag.covers(tag) } else { grant.tag.overlaps(tag) };
+        let about_it = if how == Match::Surely { grant.tag.covers(tag) } else { grant.tag.overlaps(tag) };
         about_it && grant.to.iter().any(|grantee| self.names(grantee, tag, recipient, how))
     }
 
@@ -129,7 +160,7 @@ mod tests {
 
     fn verdict(grants: &[Grant], tags: &[impl AsRef<str>], to: &[Recipient]) -> Effect {
         let label = tags.iter().map(|tag| tag.as_ref().parse().unwrap()).collect();
-        match Policy::default().decide(&grants.iter().collect::<Vec<_>>(), &label, to) {
+        match Policy::default().decide(&grants.iter().collect::<Vec<_>>(), &label, to, 0) {
             Ok(granted) if granted.ask_about.is_empty() => Effect::Allow,
             Ok(_) => Effect::Ask,
             Err(_) => Effect::Deny,
@@ -166,7 +197,7 @@ mod tests {
         let (limited, standing) = (Grant { uses: Some(1), ..grant("allow", "a", "p") }, grant("allow", "*", "p"));
         let label = Label::from_iter(["a".parse().unwrap()]);
         assert_eq!(
-            Policy::default().decide(&[&limited, &standing], &label, &[party("p")]).unwrap().grants,
+            Policy::default().decide(&[&limited, &standing], &label, &[party("p")], 0).unwrap().grants,
             [&standing]
         );
     }

@@ -8,7 +8,7 @@ use crate::names::words;
 use crate::{Grantee, Tag};
 
 /// Part of a policy, or kept by the verifier under the owner's signature.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Grant {
@@ -32,7 +32,7 @@ pub struct Grant {
 }
 
 /// Deny beats ask, and ask beats allow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     Allow,
@@ -40,7 +40,7 @@ pub enum Effect {
     Deny,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     /// One request.
@@ -67,6 +67,9 @@ impl Grant {
     pub fn check(&self) -> Result<(), &'static str> {
         match self {
             _ if self.tag.is_foreign() => Err("only its own owner can grant another owner's tag"),
+            _ if self.is_limited() && self.to.iter().any(|to| matches!(to, Grantee::Via(..))) => {
+                Err("a peer cannot count uses for you; give PEER/NAME a grant of its own, with no scope or uses")
+            }
             Self { effect: Effect::Allow, uses: Some(0), .. } => Err("uses must be at least 1"),
             Self { effect: Effect::Allow, scope: Scope::Once, uses: Some(2..), .. } => {
                 Err("the scope once means one use; take out one of the two")

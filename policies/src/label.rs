@@ -1,10 +1,11 @@
 //! What a compartment may know, and the most that it may come to know.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PartyName, Tag};
+use crate::{Consent, PartyName, Tag};
 
 /// Past this, tags are widened until they merge.
 const MAX_TAGS: usize = 64;
@@ -18,6 +19,9 @@ const MAX_ORIGINS: usize = 16;
 pub struct Label {
     tags: BTreeSet<Tag>,
     untrusted: BTreeSet<PartyName>,
+    /// They can name people whom neither the agent nor its owner may know of, so they are never written out.
+    #[serde(skip)]
+    consents: BTreeSet<Arc<Consent>>,
 }
 
 /// Fixed when a compartment starts. A read that would pass it is refused.
@@ -28,6 +32,8 @@ pub enum Ceiling {
     Some {
         tags: Vec<Tag>,
         untrusted: bool,
+        /// Whether it leaves other owners' tags to those owners' own grants.
+        foreign: bool,
     },
 }
 
@@ -57,7 +63,12 @@ impl Label {
         }
     }
 
+    pub fn accept(&mut self, consent: Arc<Consent>) {
+        self.consents.insert(consent);
+    }
+
     pub fn join(&mut self, other: &Self) {
+        self.consents.extend(other.consents.iter().cloned());
         other.tags.iter().for_each(|tag| self.raise(tag.clone()));
         other.untrusted.iter().for_each(|origin| self.distrust(origin.clone()));
     }
@@ -70,6 +81,16 @@ impl Label {
         self.untrusted.iter()
     }
 
+    pub fn consents(&self) -> impl Iterator<Item = &Arc<Consent>> {
+        self.consents.iter()
+    }
+
+    /// The part of it that is other owners'.
+    pub fn foreign(&self) -> Self {
+        let tags = self.tags().filter(|tag| tag.is_foreign()).cloned().collect();
+        Self { tags, untrusted: BTreeSet::new(), consents: self.consents.clone() }
+    }
+
     pub fn is_trusted(&self) -> bool {
         self.untrusted.is_empty()
     }
@@ -80,7 +101,9 @@ impl Label {
 
     /// Whether joining `other` would change no decision.
     pub fn includes(&self, other: &Self) -> bool {
-        other.tags().all(|tag| self.holds(tag)) && (other.is_trusted() || !self.is_trusted())
+        other.tags().all(|tag| self.holds(tag))
+            && (other.is_trusted() || !self.is_trusted())
+            && other.consents.is_subset(&self.consents)
     }
 
     fn insert(&mut self, tag: Tag) {
@@ -108,8 +131,9 @@ impl FromIterator<Tag> for Label {
 
 impl Ceiling {
     pub fn admit(&self, label: &Label) -> Result<(), Excess> {
-        let Self::Some { tags, untrusted } = self else { return Ok(()) };
-        match label.tags().find(|tag| !tags.iter().any(|most| most.covers(tag))) {
+        let Self::Some { tags, untrusted, foreign } = self else { return Ok(()) };
+        let is_under = |tag: &Tag| *foreign && tag.is_foreign() || tags.iter().any(|most| most.covers(tag));
+        match label.tags().find(|tag| !is_under(tag)) {
             Some(tag) => Err(Excess::Tag(tag.clone())),
             None if *untrusted || label.is_trusted() => Ok(()),
             None => Err(Excess::Untrusted),

@@ -1,11 +1,13 @@
 //! Labels, grants and the decisions made from them. Nothing here does I/O or reads a clock.
 
 mod address;
+mod consent;
 mod decision;
 mod grant;
 mod label;
 mod names;
 mod party;
+mod peer;
 mod policy;
 mod recipient;
 mod route;
@@ -16,11 +18,13 @@ mod template;
 mod transform;
 
 pub use address::{Address, Origin};
+pub use consent::{Consent, grants_beyond};
 pub use decision::{Granted, Ungranted};
 pub use grant::{Effect, Grant, Moment, Scope};
 pub use label::{Ceiling, Excess, Label};
 pub use names::{Invalid, Name, PartyName, SecretName};
 pub use party::{Api, Credential, Oauth, Party};
+pub use peer::{Agent, Needs, Peer, Pins};
 pub use policy::{Asks, Children, Policy, SecretUse};
 pub use recipient::{Contact, Grantee, Recipient};
 pub use route::{FieldPath, Matched, Memory, Route, Sealed, WEBSOCKET};

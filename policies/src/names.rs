@@ -67,7 +67,7 @@ name!(
     SecretName, is_variable, "a secret's name: use letters, digits and _, as for an environment variable"
 );
 name!(
-    /// A transform, a task's parameter, or something in the owner's vault.
+    /// A transform, a task's parameter, something in the owner's vault, or an agent and what it may do.
     Name, is_dotted, "a name: use letters, digits, - and _, with single dots between them"
 );
 
@@ -80,6 +80,12 @@ impl PartyName {
     /// Whoever is shown a request in order to approve it.
     pub fn approver() -> Self {
         Self("approver".into())
+    }
+}
+
+impl Name {
+    pub(crate) fn agent() -> Self {
+        Self("agent".into())
     }
 }
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{is_unambiguous, loosely_read};
 use crate::{
-    Address, Ceiling, Credential, Grant, Invalid, Label, Name, Origin, Parameters, Party, PartyName, SecretName, Tag,
-    Template, Transform,
+    Address, Agent, Ceiling, Credential, Grant, Invalid, Label, Name, Origin, Parameters, Party, PartyName, Peer,
+    SecretName, Tag, Template, Transform,
 };
 
 /// A policy with everything it refers to read in. This is the form that a claim covers.
@@ -27,6 +27,8 @@ pub struct Policy {
     /// The bits that declassifiers may reveal of each tag, for each subject, in all runs together.
     pub(crate) budgets: BTreeMap<Tag, u32>,
     pub(crate) children: Option<Children>,
+    pub(crate) peers: BTreeMap<PartyName, Peer>,
+    pub(crate) agent: Agent,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,13 +98,39 @@ impl Policy {
         self.children
     }
 
+    pub fn peers(&self) -> &BTreeMap<PartyName, Peer> {
+        &self.peers
+    }
+
+    pub fn attested_peer(&self, name: &PartyName) -> Option<&Peer> {
+        self.peers.get(name).filter(|peer| peer.attested)
+    }
+
+    /// What another owner's grants call this party. A peer with no address is left out of the digest that they approve,
+    /// so it is whoever this owner likes, and counts as this owner.
+    pub fn known_as(&self, party: &PartyName) -> PartyName {
+        let only_calls = self.peers.contains_key(party) && !self.parties.contains_key(party);
+        if only_calls { PartyName::caller() } else { party.clone() }
+    }
+
+    pub fn agent(&self) -> &Agent {
+        &self.agent
+    }
+
+    /// Whether it names any source of text that an outsider wrote, apart from its callers.
+    pub fn reads_untrusted(&self) -> bool {
+        !self.untrusted.is_empty() || self.parties.values().flat_map(|party| &party.routes).any(|route| route.untrusted)
+    }
+
     /// The same policy with other grants, as for a dry run.
     pub fn with_grants(self, grants: Vec<Grant>) -> Self {
         Self { grants, ..self }
     }
 
     pub fn declares(&self, party: &PartyName) -> bool {
-        self.parties.contains_key(party) || [PartyName::caller(), PartyName::approver()].contains(party)
+        self.parties.contains_key(party)
+            || self.peers.contains_key(party)
+            || [PartyName::caller(), PartyName::approver()].contains(party)
     }
 
     pub fn uses_secret(&self, name: &SecretName) -> bool {
@@ -131,7 +159,7 @@ impl Policy {
         }
         let Some(ceiling) = &self.ceiling else { return Ok(Ceiling::None) };
         let tags = ceiling.iter().map(|tag| tag.fill(task, &[])?.parse()).collect::<Result<_, _>>()?;
-        Ok(Ceiling::Some { tags, untrusted: true })
+        Ok(Ceiling::Some { tags, untrusted: true, foreign: true })
     }
 
     /// The label of data that the owner gave with this tag.
@@ -176,7 +204,8 @@ impl Policy {
             routes.flat_map(|route| route.returns.iter().chain(route.sealed.values().map(|field| &field.tag)));
         let transformed = self.transforms.values().flat_map(|transform| [&transform.from, &transform.tag]);
         let granted = self.grants.iter().map(|grant| &grant.tag);
-        granted.chain(returned).chain(transformed).chain(self.budgets.keys()).chain(&self.untrusted)
+        let received = self.peers.values().flat_map(|peer| &peer.pins.tags);
+        granted.chain(returned).chain(transformed).chain(self.budgets.keys()).chain(&self.untrusted).chain(received)
     }
 }
 

@@ -5,8 +5,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::names::as_text;
+use crate::names::{as_text, is_word};
 use crate::{Address, Invalid, PartyName};
+
+const MAX_STEPS: usize = 17;
 
 /// Someone who can read a request. A mail goes to its service, and to each of its addresses.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -38,6 +40,8 @@ pub enum Grantee {
     Subject,
     /// `any-subject`: anyone whose address is on file.
     AnySubject,
+    /// `hotel/payments`: someone to whom an attested peer may pass data on, as that peer's policy names them.
+    Via(PartyName, Box<Grantee>),
 }
 
 impl Contact {
@@ -75,6 +79,15 @@ impl FromStr for Grantee {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        if let Some((peer, rest)) = text.split_once('/').filter(|(peer, _)| is_word(peer)) {
+            let steps = text.split('/').take_while(|step| is_word(step)).count();
+            return match (steps <= MAX_STEPS).then(|| rest.parse()).transpose()? {
+                None => Err(Invalid::new(text, "a way through at most 16 peers")),
+                // The peer's owner keeps the addresses, and could put down their own.
+                Some(Self::Subject | Self::AnySubject) => Err(Invalid::new(text, "a party or address beyond a peer")),
+                Some(rest) => Ok(Self::Via(peer.parse()?, rest.into())),
+            };
+        }
         match (text, text.strip_prefix("*@")) {
             ("subject", _) => Ok(Self::Subject),
             ("any-subject", _) => Ok(Self::AnySubject),
@@ -101,6 +114,7 @@ impl fmt::Display for Grantee {
             Self::Domain(domain) => write!(f, "*@{domain}"),
             Self::Subject => f.write_str("subject"),
             Self::AnySubject => f.write_str("any-subject"),
+            Self::Via(peer, rest) => write!(f, "{peer}/{rest}"),
         }
     }
 }

@@ -43,6 +43,26 @@ impl Tag {
         self.0.owner.is_some()
     }
 
+    /// The DID of its owner, unless that is the owner of the run.
+    pub fn owner(&self) -> Option<&str> {
+        self.0.owner.as_deref()
+    }
+
+    /// As others see it, if the run is `owner`'s.
+    pub fn owned_by(&self, owner: &str) -> Self {
+        self.with(|parts| parts.owner = Some(self.owner().unwrap_or(owner).to_owned()))
+    }
+
+    /// As a run of `owner`'s sees it.
+    pub fn seen_by(&self, owner: &str) -> Self {
+        self.with(|parts| drop(parts.owner.take_if(|own| own == owner)))
+    }
+
+    /// All of its owner's data.
+    pub fn widest(&self) -> Self {
+        self.category().with(|parts| parts.category = "*".into())
+    }
+
     /// The one person that it is about, if there is one.
     pub fn subject(&self) -> Option<&str> {
         self.0.subject.as_deref().filter(|subject| !subject.ends_with('*'))
@@ -93,8 +113,7 @@ impl Tag {
 
     /// Ever wider forms of it: without its item, without its subject, and as all of its owner's data.
     pub(crate) fn widenings(&self) -> [Self; 3] {
-        let category = self.category();
-        [self.with(|parts| parts.item = None), category.clone(), category.with(|parts| parts.category = "*".into())]
+        [self.with(|parts| parts.item = None), self.category(), self.widest()]
     }
 
     fn with(&self, change: impl FnOnce(&mut Parts)) -> Self {

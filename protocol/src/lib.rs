@@ -7,15 +7,20 @@
 //! | [`owner`] | owner and supervisor | a [`mux`] in an attested channel |
 //! | [`verifier`] | verifier and supervisor | an attested channel of its own, in a stream of the owner's |
 //! | [`a2a`], [`anp`] | agents, in protocols that others define | HTTP |
+//! | [`peer`], [`envelope`] | two agents | HTTP, in a channel that both ends have attested |
 
 pub mod a2a;
 pub mod anp;
 pub mod approval;
+pub mod envelope;
 pub mod host_api;
 pub mod json;
+pub mod limits;
 pub mod link;
 pub mod mux;
+pub mod outline;
 pub mod owner;
+pub mod peer;
 pub mod record;
 pub mod vault;
 pub mod verifier;

@@ -36,10 +36,19 @@ pub struct Incoming(mpsc::Receiver<Stream>, #[expect(dead_code, reason = "keeps 
 type Order = oneshot::Sender<Stream>;
 
 pub fn start(transport: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, end: End) -> (Opener, Incoming) {
+    start_for(MAX_STREAMS, transport, end)
+}
+
+/// The connection ends if it is asked for more than `streams` at once.
+pub fn start_for(
+    streams: usize,
+    transport: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    end: End,
+) -> (Opener, Incoming) {
     let mut config = Config::default();
     config
-        .set_max_num_streams(MAX_STREAMS)
-        .set_max_connection_receive_window(Some(MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + EXTRA_WINDOW))
+        .set_max_num_streams(streams)
+        .set_max_connection_receive_window(Some(streams * yamux::DEFAULT_CREDIT as usize + EXTRA_WINDOW))
         .set_split_send_size(FRAME_SIZE);
     let mode = match end {
         End::Outside => Mode::Client,
@@ -48,7 +57,7 @@ pub fn start(transport: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, en
     // yamux writes a frame's header and its body apart, and each write would wake the other end.
     let transport = BufStream::with_capacity(2 * FRAME_SIZE, 2 * FRAME_SIZE, transport);
     let (opener, orders) = mpsc::unbounded_channel();
-    let (arrivals, incoming) = mpsc::channel(MAX_STREAMS);
+    let (arrivals, incoming) = mpsc::channel(streams);
     let mut driver =
         Driver { connection: Connection::new(transport.compat(), config, mode), orders, order: None, arrivals };
     tokio::spawn(async move {

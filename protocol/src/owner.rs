@@ -5,11 +5,17 @@
 use std::collections::BTreeMap;
 
 use cloister_identity::Hashed;
-use cloister_policies::{Parameters, Tag};
+use cloister_identity::credential::Credential;
+use cloister_policies::{Address, Parameters, PartyName, Tag};
 use serde::{Deserialize, Serialize};
 
 use crate::workload::{Claimed, Code};
 use crate::{Failure, RelativePath};
+
+/// The most callers connected to an agent at once.
+pub const MAX_VISITS: usize = 1024;
+/// With room for visits that have ended at one end only.
+pub const MAX_STREAMS: usize = 2 * MAX_VISITS;
 
 /// A byte follows every second, so that the owner can tell a quiet agent from a guest that has hung.
 #[derive(Serialize, Deserialize)]
@@ -23,7 +29,18 @@ pub enum Request {
     /// The stream carries the verifier's own attested channel.
     Verifier,
     /// The bytes of the task's data follow, in order. Answered by [`Event`]s. Closing the stream stops the agent.
-    Run(Task),
+    Run(Box<Task>),
+    /// The stream carries a connection that came to the agent's address. There can be any number of these.
+    Visit(Visit),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Visit {
+    /// An attested channel, which ends in the sandbox.
+    Channel,
+    /// Ordinary HTTP, whose TLS the owner has ended.
+    Web,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -49,6 +66,12 @@ pub struct Task {
     pub environment: BTreeMap<String, String>,
     pub parameters: Parameters,
     pub data: Vec<Data>,
+    /// They name the agent to its peers. The last is the owner's, for this sandbox.
+    pub credentials: Vec<Credential>,
+    /// Where others reach it, if they can.
+    pub address: Option<Address>,
+    /// The command is a server, which is started afresh for each conversation.
+    pub serves: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +98,10 @@ pub enum Event {
     File(RelativePath),
     /// `size` bytes follow.
     Chunk { sink: Sink, size: u32 },
+    /// The server has started once, and callers are taken from now on.
+    Serving,
+    /// A caller was given nothing. The peer is the one that it claimed to be.
+    TurnedAway { peer: Option<PartyName>, code: String },
     /// The last event.
     End(Result<Outcome, Failure>),
 }
@@ -108,4 +135,6 @@ pub enum Ending {
     TooManyRefusals,
     /// The owner asked.
     Stopped,
+    /// The server ended, or stayed silent, before it took its first connection.
+    NeverServed,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use aws_lc_rs::hmac;
 use cloister_identity::{Digest, Statement};
-use cloister_policies::{Label, Name, Origin, PartyName, Policy, Recipient, Tag};
+use cloister_policies::{Name, Origin, PartyName, Policy, Recipient, Tag};
 use serde::{Deserialize, Serialize};
 
 /// One link of a run's chain, signed by the sandbox's attested key.
@@ -69,6 +69,16 @@ pub enum Event {
         tags: Vec<LoggedTag>,
         millibits: u32,
     },
+    /// This compartment, a server's, has been given to one caller.
+    Called {
+        peer: PartyName,
+    },
+    /// A channel was not opened. It is logged once a minute at most for each peer and code.
+    Rebuffed {
+        /// The one that it was meant, or claimed, to be.
+        peer: Option<PartyName>,
+        code: String,
+    },
     /// The run is over, and its log is complete.
     Sealed,
 }
@@ -106,6 +116,8 @@ pub enum Source {
     Memory(PartyName),
     Handle,
     Declassifier,
+    /// A request or a reply, by its envelope.
+    Peer(PartyName),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +159,11 @@ pub enum Reason {
     OverBudget,
     /// A reply held a secret, and was cut off.
     SecretEchoed,
+    /// The chain of calls that led to it is as long as allowed.
+    TooManyHops,
+    /// A server has made all the calls that one request allows.
+    FanOut,
+    TooFast,
 }
 
 /// A keyed digest that stands for text. Once its key is erased, nobody can test a guess against it.
@@ -167,6 +184,9 @@ pub struct LoggedTag {
     /// Of the whole tag, unless `declared` is the whole tag.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pseudonym: Option<Pseudonym>,
+    /// It is another owner's, and rests on their grants. Of such a tag, no more than `declared` is ever logged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub foreign: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -179,18 +199,20 @@ pub enum LoggedParty {
     Onward(Pseudonym),
     /// The compartment itself, for a read that was refused.
     Compartment,
+    /// One that the agent chose while it held another owner's data.
+    Unnamed,
+}
+
+impl LoggedTag {
+    /// Without a key, it has no pseudonym.
+    pub fn new(policy: &Policy, tag: &Tag, key: Option<&PseudonymKey>) -> Self {
+        let (declared, foreign) = (policy.declared(tag), tag.is_foreign());
+        let pseudonym = key.filter(|_| !foreign && declared.as_ref() != Some(tag)).map(|key| key.tag(tag));
+        Self { declared, pseudonym, foreign }
+    }
 }
 
 impl PseudonymKey {
-    pub fn logged_tag(&self, policy: &Policy, tag: &Tag) -> LoggedTag {
-        let declared = policy.declared(tag);
-        LoggedTag { pseudonym: (declared.as_ref() != Some(tag)).then(|| self.tag(tag)), declared }
-    }
-
-    pub fn logged_tags(&self, policy: &Policy, label: &Label) -> Vec<LoggedTag> {
-        label.tags().map(|tag| self.logged_tag(policy, tag)).collect()
-    }
-
     pub fn recipient(&self, recipient: &Recipient) -> Pseudonym {
         self.of(&format!("recipient {recipient}"))
     }
@@ -212,6 +234,10 @@ impl PseudonymKey {
 impl Usage {
     pub fn plus(self, other: Self) -> Self {
         Self { requests: self.requests.saturating_add(other.requests), bytes: self.bytes.saturating_add(other.bytes) }
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self { requests: self.requests.saturating_sub(other.requests), bytes: self.bytes.saturating_sub(other.bytes) }
     }
 
     pub fn is_within(self, bound: Self) -> bool {
@@ -236,6 +262,9 @@ impl fmt::Display for Reason {
             Self::OverCeiling => "above the ceiling",
             Self::OverBudget => "over the budget of bits",
             Self::SecretEchoed => "the reply held a secret",
+            Self::TooManyHops => "too many hops",
+            Self::FanOut => "too many calls for one request",
+            Self::TooFast => "too many requests a minute",
         })
     }
 }
@@ -248,6 +277,9 @@ impl fmt::Display for Pseudonym {
 
 impl fmt::Display for LoggedTag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.declared.is_none() && self.pseudonym.is_none() {
+            return f.write_str(if self.foreign { "another owner's data" } else { "unnamed data" });
+        }
         self.declared.iter().try_for_each(|pattern| write!(f, "{pattern}"))?;
         self.pseudonym.iter().try_for_each(|pseudonym| write!(f, "{pseudonym}"))
     }
@@ -260,6 +292,7 @@ impl fmt::Display for LoggedParty {
             Self::Undeclared(pseudonym) => write!(f, "the address {pseudonym}"),
             Self::Onward(pseudonym) => write!(f, "the recipient {pseudonym}"),
             Self::Compartment => f.write_str("the agent"),
+            Self::Unnamed => f.write_str("a destination that is not logged"),
         }
     }
 }
@@ -273,6 +306,7 @@ impl fmt::Display for Source {
             Self::Memory(party) => write!(f, "a reply from {party}, which had been told it before"),
             Self::Handle => f.write_str("a handle that it opened"),
             Self::Declassifier => f.write_str("a declassifier's answer"),
+            Self::Peer(peer) => write!(f, "the peer {peer}"),
         }
     }
 }

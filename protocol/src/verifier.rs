@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cloister_identity::credential::Credential;
 use cloister_identity::{Blob, Digest, Hashed, Signed, Verdict};
 use cloister_policies::{Grant, Label, Name, PartyName, SecretName, Tag};
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use zeroize::Zeroizing;
 
 use crate::Failure;
 use crate::approval::{Answer, Question};
+use crate::peer::{Meeting, Met, Rebuff};
 use crate::record::{PseudonymKey, Record};
 use crate::vault::Collection;
 
@@ -29,7 +31,9 @@ pub struct UnusableSecret;
 
 #[derive(Serialize, Deserialize)]
 pub struct Release {
-    pub credential: Signed<Verdict>,
+    pub verdict: Signed<Verdict>,
+    /// It is short-lived, and [`Request::Renew`] gives the next.
+    pub credential: Credential,
     pub secrets: BTreeMap<SecretName, Secret>,
     pub pseudonym_key: PseudonymKey,
     pub standing: Standing,
@@ -58,6 +62,10 @@ pub enum Request {
     Answer(Digest),
     /// A stored refresh token has been replaced by its issuer.
     Rotate { name: SecretName, value: Secret },
+    /// Judges a peer, and logs it if it is accepted.
+    Meet(Box<Meeting>),
+    /// Whether the run may go on, with a new credential if it is due.
+    Renew,
 }
 
 /// What the ledger must not hold, but the verifier needs in order to act on a record.
@@ -79,6 +87,8 @@ pub struct Reply {
     pub standing: Option<Standing>,
     /// Stored secrets whose values have changed.
     pub secrets: BTreeMap<SecretName, Secret>,
+    /// The names of the agents that are cut off, when those have changed.
+    pub revoked: Option<BTreeSet<String>>,
     pub outcome: Result<Granted, Declined>,
 }
 
@@ -90,6 +100,8 @@ pub enum Granted {
     Remembered(Label),
     Fetched(Blob),
     Answered(Signed<Answer>),
+    Met(Result<Box<Met>, Rebuff>),
+    Renewed(Credential),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -40,6 +40,9 @@ pub enum Entry {
 #[serde(deny_unknown_fields)]
 pub struct Claim {
     pub workload: Digest,
+    /// The digest of the workload's [`Outline`](crate::outline::Outline). A supervisor takes no claim in which this is
+    /// wrong, so peers need not be shown the workload.
+    pub as_peer: Digest,
     pub verifier: Did,
     pub sandbox: Did,
     pub binder: Binder,

@@ -73,6 +73,16 @@ impl Running {
         read(&self.stdout)
     }
 
+    pub fn stderr(&self) -> String {
+        read(&self.stderr)
+    }
+
+    /// Asks it to end, as Ctrl-C does.
+    pub fn stop(self) -> Finished {
+        self.signal(Signal::INT);
+        self.wait()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

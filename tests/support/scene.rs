@@ -93,7 +93,13 @@ impl Scene {
 
     /// `cloister run` under the policy, still without data, secrets or a script.
     pub fn command(&self) -> Command {
-        let mut command = self.cloister(&["run", "--simulate", "--backend", self.backend, "--policy=policy.toml"]);
+        self.command_for(&["run"])
+    }
+
+    /// The same, for another command that takes the options of a run.
+    pub fn command_for(&self, words: &[&str]) -> Command {
+        let mut command = self.cloister(words);
+        command.args(["--simulate", "--backend", self.backend, "--policy=policy.toml"]);
         command.args(self.urls().map(|(name, url)| format!("--env={name}={url}")));
         command
     }

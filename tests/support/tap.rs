@@ -1,5 +1,6 @@
 //! A recording of a TCP port's traffic.
 
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,6 +14,7 @@ type Recording = Arc<Mutex<Vec<u8>>>;
 /// Listens on a port of its own, and passes everything on.
 pub struct Tap {
     pub port: u16,
+    server: Arc<AtomicU16>,
     sent: Recording,
     answered: Recording,
 }
@@ -20,17 +22,29 @@ pub struct Tap {
 impl Tap {
     pub fn before(server: u16) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let tap = Self { port: listener.local_addr().unwrap().port(), sent: Arc::default(), answered: Arc::default() };
+        let (port, server) = (listener.local_addr().unwrap().port(), Arc::new(AtomicU16::new(server)));
+        let tap = Self { port, server: server.clone(), sent: Arc::default(), answered: Arc::default() };
         let (sent, answered) = (tap.sent.clone(), tap.answered.clone());
         RUNTIME.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", server)).await else { continue };
+                let Ok(server) = TcpStream::connect(("127.0.0.1", server.load(Ordering::SeqCst))).await else {
+                    continue;
+                };
                 let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
                 tokio::spawn(copy(from_client, to_server, sent.clone()));
                 tokio::spawn(copy(from_server, to_client, answered.clone()));
             }
         });
         tap
+    }
+
+    pub fn server(&self) -> u16 {
+        self.server.load(Ordering::SeqCst)
+    }
+
+    /// Later connections go there.
+    pub fn redirect(&self, server: u16) {
+        self.server.store(server, Ordering::SeqCst);
     }
 
     /// What clients sent.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cloister_identity::channel::{self, Binding};
+use cloister_identity::credential::Attestation;
 use cloister_identity::{frame, random};
 use cloister_ledger::{Event, Launch, Run};
 use cloister_policies::{Name, SecretName};
@@ -15,7 +16,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::api::Admission;
 use crate::conversation::{Admitted, Conversation, Credentials};
+use crate::peers::Demands;
 use crate::release::{Applicant, Withheld, only_over_tls};
+use crate::society::Society;
 use crate::store::Mandate;
 use crate::verifier::Attested;
 use crate::{Error, Verifier};
@@ -55,7 +58,20 @@ impl Verifier {
         let collections = self.collections_for(owner, &applicant, guarded).await?;
 
         let Admission { key, sandbox, expectation, stored_secrets, .. } = admission;
-        let Attested { accepted, reported, case, verdict } = attested;
+        let Attested { accepted, reported, case, verdict, tcb } = attested;
+        let (names, simulate) = (
+            [claimed.workload.policy.agent().name.to_string(), sandbox.to_string()],
+            !expectation.simulated_roots.is_empty(),
+        );
+        let attestation = Attestation {
+            owner: key,
+            workload: credentials.workload,
+            measurement: reported.to_string(),
+            tcb,
+            assurance: credentials.assurance.to_string(),
+        };
+        let mut society = Society::new(attestation, Demands { appraisal: expectation.policy.clone(), simulate });
+        let credential = society.issue(&self.key, &sandbox, case.terms.time);
         let run = Run::new(sandbox, &claimed);
         let launch = Launch {
             binding,
@@ -77,6 +93,7 @@ impl Verifier {
                 reported,
                 assurance: credentials.assurance,
                 workload: credentials.workload,
+                names,
             },
             PseudonymKey(random()),
         );
@@ -92,8 +109,9 @@ impl Verifier {
             standing: standing.clone().into(),
             stored_secrets: secrets.clone().into_iter().filter(|(name, _)| stored_secrets.contains(name)).collect(),
             recalled: BTreeMap::new(),
+            society,
         };
-        let release = Release { credential: verdict, secrets, pseudonym_key, standing, collections };
+        let release = Release { verdict, credential, secrets, pseudonym_key, standing, collections };
         frame::write(&mut stream, &Ok::<_, Failure>(release)).await?;
         Ok(Admitted { sandbox: stream, state })
     }

@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsStream;
 
 use crate::release::Applicant;
+use crate::society::Society;
 use crate::store::{Act, Logging, Mandate, Told};
 use crate::verifier::now;
 use crate::{Error, Verifier};
@@ -37,6 +38,7 @@ pub(crate) struct Conversation {
     pub standing: Arc<Standing>,
     pub stored_secrets: BTreeMap<SecretName, Secret>,
     pub recalled: BTreeMap<PartyName, Told>,
+    pub society: Society,
 }
 
 /// What release rules ask of a sandbox, apart from its policy.
@@ -60,7 +62,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Admitted<S> {
         let mut first_error = None;
         while !self.state.run.is_sealed() {
             let request = frame::read(&mut self.sandbox).await?;
-            let mut reply = Reply { now: 0, standing: None, secrets: BTreeMap::new(), outcome: Ok(Granted::Nothing) };
+            let mut reply = Reply {
+                now: 0,
+                standing: None,
+                secrets: BTreeMap::new(),
+                revoked: None,
+                outcome: Ok(Granted::Nothing),
+            };
             if let Err(error) = self.state.answer(request, &mut reply).await {
                 reply.outcome = Err(Declined::Failed(Failure::new(&error)));
                 first_error.get_or_insert(error);
@@ -73,6 +81,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Admitted<S> {
 
 impl Conversation {
     async fn answer(&mut self, request: Request, reply: &mut Reply) -> Result<(), Error> {
+        // With each lease too, since a host can stall the clock that paces renewals.
+        if matches!(request, Request::Renew | Request::Meet(_) | Request::Log { detail: Detail::Told(_), .. }) {
+            reply.revoked = self.revocations().await?;
+        }
         let (store, owner) = (&self.verifier.store, &self.mandate.owner);
         let granted = match request {
             Request::Log { records, detail } => return self.log(records, detail, reply).await,
@@ -91,6 +103,8 @@ impl Conversation {
                 store.fetch(self.mandate.clone(), collection, tagged, id).await?.map(Blob).map(Granted::Fetched)
             }
             Request::Answer(question) => store.answer_to(self.sandbox, question).await?.map(Granted::Answered),
+            Request::Meet(meeting) => Some(self.meet(*meeting).await?),
+            Request::Renew => self.renew().await?,
             Request::Rotate { name, value } => return self.keep_refresh_token(name, value).await,
         };
         reply.outcome = Ok(granted.unwrap_or(Granted::Nothing));

@@ -6,6 +6,7 @@ use cloister_identity::Did;
 use cloister_identity::keyfile::KeyFileError;
 use cloister_ledger::Breach;
 use cloister_policies::{Name, SecretName};
+use cloister_protocol::peer::Rebuff;
 use cloister_protocol::workload::BadClaim;
 use http::StatusCode;
 
@@ -47,6 +48,12 @@ pub enum Error {
     KeyRevoked(Did),
     #[error("the reference value {0} has been revoked for good; use another image")]
     ReferenceRevoked(Box<Measurement>),
+    #[error("the agent {0} has been revoked; `cloister agent reinstate` takes that back")]
+    AgentRevoked(String),
+    #[error("no agent of that name is revoked; `cloister agent revoked` lists those that are")]
+    NotRevoked,
+    #[error("the peer was refused: {0}")]
+    Peer(#[from] Rebuff),
     #[error("this verifier did not give you this challenge; ask it for one")]
     UnknownChallenge,
     #[error("the challenge has expired; ask for a new one")]
@@ -111,13 +118,15 @@ impl Error {
             Self::Withheld(_, why) => (S::FORBIDDEN, why.code()),
             Self::Unshelved(..) => (S::FORBIDDEN, "vault_withheld"),
             Self::OtherTags(_) | Self::Retagged(_) => (S::CONFLICT, "other_tags"),
-            Self::NotInVault | Self::NotWaiting => (S::NOT_FOUND, "not_found"),
+            Self::NotInVault | Self::NotWaiting | Self::NotRevoked => (S::NOT_FOUND, "not_found"),
             Self::Record(_) => (S::FORBIDDEN, "bad_record"),
             Self::NotEnrolled(_) => (S::FORBIDDEN, "key_not_enrolled"),
             Self::KeyTaken(_) => (S::CONFLICT, "key_taken"),
             Self::KeyRetired(_) => (S::FORBIDDEN, "key_retired"),
             Self::KeyRevoked(_) => (S::FORBIDDEN, "key_revoked"),
             Self::ReferenceRevoked(_) => (S::FORBIDDEN, "reference_revoked"),
+            Self::AgentRevoked(_) => (S::FORBIDDEN, "agent_revoked"),
+            Self::Peer(rebuff) => (S::FORBIDDEN, &rebuff.code),
             Self::UnknownChallenge => (S::FORBIDDEN, "unknown_challenge"),
             Self::ChallengeExpired => (S::FORBIDDEN, "challenge_expired"),
             Self::ChallengeUsed => (S::CONFLICT, "challenge_used"),

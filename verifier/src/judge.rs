@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use cloister_attestation::{
-    Accepted, Authenticator, Evidence, Expected, Fingerprint, Genuine, Measurement, Policy, Rejection, Roots, Timestamp,
+    Accepted, Authenticator, Cpu, Evidence, Expected, Fingerprint, Genuine, Measurement, Policy, Rejection, Roots,
+    Timestamp,
 };
 use cloister_identity::{Blob, Hashed, ReportData};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::api::{Check, Outcome, Reference, Refusal};
 
@@ -35,6 +37,8 @@ pub struct Judgement {
     pub outcome: Outcome,
     pub checks: Vec<Check>,
     pub accepted: Result<Accepted, Refusal>,
+    /// The platform's security versions, as a credential states them.
+    pub tcb: Value,
 }
 
 impl Case {
@@ -50,7 +54,12 @@ impl Case {
             measurement: genuine.as_ref().and_then(Genuine::measurement),
             host: genuine.as_ref().and_then(Genuine::host).cloned(),
         };
-        Judgement { outcome, checks, accepted }
+        let tcb = match genuine.as_ref().and_then(|genuine| genuine.claims().cpu.as_ref()) {
+            Some(Cpu::Snp(claims)) => json!(claims.reported_tcb),
+            Some(Cpu::Tdx(claims)) => json!({ "status": claims.tcb.as_ref().map(|tcb| &tcb.tcb_status) }),
+            _ => Value::Null,
+        };
+        Judgement { outcome, checks, accepted, tcb }
     }
 
     pub fn authenticate(&self, authenticator: &Authenticator) -> Result<Genuine, Rejection> {

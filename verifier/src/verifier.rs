@@ -62,6 +62,7 @@ pub(crate) struct Attested {
     pub reported: Measurement,
     pub case: Case,
     pub verdict: Signed<Verdict>,
+    pub tcb: serde_json::Value,
 }
 
 impl Expectation {
@@ -140,7 +141,12 @@ impl Verifier {
             reference_required: references.iter().any(|reference| reference.added.is_some()),
             references,
         };
-        let (case, judgement) = self.decide(owner, Digest(random()), Case { terms, evidence, policies }).await?;
+        self.accept(owner, binding, Case { terms, evidence, policies }).await
+    }
+
+    /// A verdict for the channel with this binding, if the case holds.
+    pub(crate) async fn accept(&self, owner: &str, binding: &Binding, case: Case) -> Result<Attested, Error> {
+        let (case, judgement) = self.decide(owner, Digest(random()), case).await?;
         let accepted = judgement.accepted.map_err(Error::Evidence)?;
         let verdict = Verdict {
             sandbox: binding.attester,
@@ -150,7 +156,7 @@ impl Verifier {
             issued: case.terms.time.unix(),
         };
         let reported = judgement.outcome.measurement.expect("accepted evidence has a measurement");
-        Ok(Attested { accepted, reported, case, verdict: Signed::new(verdict, &self.key) })
+        Ok(Attested { accepted, reported, case, verdict: Signed::new(verdict, &self.key), tcb: judgement.tcb })
     }
 
     /// Completes the evidence, judges it and stores the verdict. No `id` is ever used twice.

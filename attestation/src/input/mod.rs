@@ -66,6 +66,14 @@ impl Evidence {
         self.count(part).and_then(|()| self.read(part, 0)).map_err(Rejection::unreadable)
     }
 
+    /// What the CPU's evidence says that it runs, before anything has been verified.
+    pub fn alleged_measurement(&self) -> Option<Measurement> {
+        self.cpu.as_ref().map(|cpu| match cpu {
+            CpuEvidence::Snp(report) => Measurement::Snp(report.measurement()),
+            CpuEvidence::Tdx(quote) => quote.body.measurement(),
+        })
+    }
+
     /// The kind of CPU evidence, as it describes itself.
     pub fn tee(&self) -> Option<Tee> {
         self.cpu.as_ref().map(|cpu| match cpu {

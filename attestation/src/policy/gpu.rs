@@ -27,6 +27,10 @@ impl GpuPolicy {
         self.min_count = self.min_count.max(count);
     }
 
+    pub fn for_any_devices(&self) -> Self {
+        Self { min_count: 0, device_ids: None, ..self.clone() }
+    }
+
     /// `challenge` is what the whole collection must answer, if anything is known of it.
     pub fn apply(&self, devices: &[GpuClaims], challenge: Option<&[u8; 64]>, checks: &mut Checklist) {
         if self.min_count > 0 {

@@ -90,6 +90,12 @@ impl Policy {
         self.gpu.require(count);
     }
 
+    /// The same demands of a platform, for someone else's VM: our own images, machines and GPUs say nothing of it.
+    #[must_use]
+    pub fn for_peer(&self, hosts: Option<Vec<HostId>>) -> Self {
+        Self { measurements: None, hosts, gpu: self.gpu.for_any_devices(), ..self.clone() }
+    }
+
     /// Judges a VM that is about to be trusted.
     pub fn appraise(&self, genuine: &Genuine, expected: &Expected) -> Result<Accepted, Rejection> {
         let checks = self.review(genuine, Some(&expected.report_data), Some(&expected.measurement))?;

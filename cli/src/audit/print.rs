@@ -4,12 +4,15 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use cloister_attestation::Assurance;
-use cloister_ledger::audit::{Report, RunReport};
+use cloister_ledger::audit::{Handover, PeerReport, Report, RunReport};
 use cloister_ledger::{Declassification, Disclosure, Refusals};
 
 pub fn report(out: &mut impl Write, report: &Report) -> io::Result<()> {
     for (number, run) in (1..).zip(&report.runs) {
         self::run(out, number, run)?;
+    }
+    for Handover { time, tags, peer, .. } in &report.handovers {
+        writeln!(out, "Handed over, {time}: {} to {}", list(tags, "untagged data"), met(peer))?;
     }
     for refused in &report.turned_away {
         writeln!(
@@ -34,7 +37,7 @@ pub fn report(out: &mut impl Write, report: &Report) -> io::Result<()> {
 }
 
 fn run(out: &mut impl Write, number: u64, run: &RunReport) -> io::Result<()> {
-    let assurance = if run.assurance == Assurance::Simulated { "SIMULATED hardware" } else { "hardware" };
+    let assurance = hardware(run.assurance);
     let purpose = run.purpose.as_ref().map(|purpose| format!(" for {purpose:?}")).unwrap_or_default();
     let ending = if run.activity.sealed { "sealed" } else { "NOT SEALED: cut short, or still running" };
     writeln!(out, "Run {number}{purpose}, {}, on {assurance}, {ending}", run.launched)?;
@@ -45,6 +48,13 @@ fn run(out: &mut impl Write, number: u64, run: &RunReport) -> io::Result<()> {
         list(&run.secrets, "none"),
         list(&run.activity.read, "nothing private")
     )?;
+    run.peers.iter().try_for_each(|peer| writeln!(out, "  met       {}", met(peer)))?;
+    for (peer, count) in &run.activity.conversations {
+        writeln!(out, "  served    {peer} ({})", counted(*count, "conversation", "conversations"))?;
+    }
+    for (peer, code) in &run.activity.rebuffed {
+        writeln!(out, "  no line   to {} ({code})", list(peer.as_slice(), "a caller"))?;
+    }
     for Disclosure { party, onward, tags, usage, exact, .. } in &run.activity.disclosures {
         let (tags, bound) = (list(tags, "untagged data"), if *exact { "" } else { "up to " });
         let (requests, bytes) = (counted(usage.requests, "request", "requests"), counted(usage.bytes, "byte", "bytes"));
@@ -65,6 +75,14 @@ fn run(out: &mut impl Write, number: u64, run: &RunReport) -> io::Result<()> {
         writeln!(out, "  refused   {what} to {party} ({reason}, {})", counted(*count, "time", "times"))?;
     }
     Ok(())
+}
+
+fn met(PeerReport { name, owner, workload, assurance, .. }: &PeerReport) -> String {
+    format!("{name} of {owner}, workload {:.12}…, on {}", workload.to_string(), hardware(*assurance))
+}
+
+fn hardware(assurance: Assurance) -> &'static str {
+    if assurance == Assurance::Simulated { "SIMULATED hardware" } else { "hardware" }
 }
 
 fn list(items: &[impl Display], if_empty: &str) -> String {

@@ -43,7 +43,7 @@ pub fn read(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
 }
 
 /// Replaces `path` in one step, so that a failure leaves what was there.
-fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+pub fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     let replace = || -> io::Result<()> {
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return std::fs::write(path, bytes);
@@ -51,6 +51,7 @@ fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut file = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
         io::Write::write_all(&mut file, bytes)?;
+        path.metadata().map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
         file.persist(path)?;
         Ok(())
     };

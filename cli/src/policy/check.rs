@@ -19,6 +19,13 @@ pub fn warnings(Located { policy, grant_lines, .. }: &Located, now: u64) -> Vec<
     for (name, party) in policy.parties() {
         warnings.extend(of_party(policy, name, party, &task).into_iter().map(|fault| format!("party {name}: {fault}")));
     }
+    for (name, peer) in policy.peers() {
+        if peer.attested && (peer.pins.images.is_empty() || peer.pins.workloads.is_empty()) {
+            warnings.push(format!("peer {name}: nothing that it could run is approved; use `cloister peer add`"));
+        } else if peer.pins.simulated {
+            warnings.push(format!("peer {name}: it may run on simulated hardware, whose host can read everything"));
+        }
+    }
     let made = routes(policy).flat_map(returned).chain(policy.transforms().values().map(|it| &it.tag));
     for tag in made.collect::<BTreeSet<_>>() {
         let granted = policy.grants().iter().filter(|grant| grant.effect != Effect::Deny).map(|grant| &grant.tag);
@@ -57,7 +64,10 @@ fn of_grant(policy: &Policy, grant: &Grant, now: u64) -> Vec<String> {
         };
         let why = match to {
             _ if grant.effect != Effect::Deny && policy.grants().iter().any(always_denies) => "a denial covers it",
-            Grantee::Party(_) => continue,
+            Grantee::Via(peer, _) if grant.effect == Effect::Allow && !reaches(policy, grant, peer) => {
+                "the peer itself may not have it"
+            }
+            Grantee::Party(_) | Grantee::Via(..) => continue,
             Grantee::Url(url) => {
                 let is_met = |party: &Party| {
                     url.contains(&party.url) || grant.effect != Effect::Allow && party.url.contains(url)
@@ -76,9 +86,14 @@ fn of_grant(policy: &Policy, grant: &Grant, now: u64) -> Vec<String> {
     faults
 }
 
+fn reaches(policy: &Policy, onward: &Grant, peer: &PartyName) -> bool {
+    let grants: Vec<_> = policy.grants().iter().collect();
+    policy.most_for(&grants, peer).tags().any(|tag| tag.overlaps(&onward.tag))
+}
+
 fn of_party(policy: &Policy, name: &PartyName, party: &Party, task: &Parameters) -> Vec<String> {
     let mut faults = Vec::new();
-    if !party.url.origin().is_secure() {
+    if !party.url.origin().is_secure() && policy.attested_peer(name).is_none() {
         faults.push("the host can read and change all that passes; use https://".to_owned());
     }
     if party.routes.is_empty() {

@@ -70,6 +70,8 @@ impl Explainer<'_> {
             let mut lines = vec![format!("Refused {what} to {party}: {reason}")];
             lines.extend(self.cause(index, *reason, tag.as_ref()).map(|cause| format!("  cause  {cause}")));
             let remedies = self.remedies(*reason, tag.as_ref().and_then(|tag| tag.declared.as_ref()), party, *grant);
+            let theirs = || vec!["it is another owner's; only they can let it go there, as PEER/PARTY".to_owned()];
+            let remedies = if tag.as_ref().is_some_and(|tag| tag.foreign) { theirs() } else { remedies };
             lines.extend(remedies.iter().map(|remedy| format!("  fix    {remedy}")));
             match paragraphs.iter_mut().find(|(other, _)| *other == lines) {
                 Some((_, count)) => *count += 1,
@@ -128,6 +130,9 @@ impl Explainer<'_> {
             }
             Reason::OverCeiling => "check the run's --param, or widen the policy's or the child's ceiling".to_owned(),
             Reason::OverBudget => "raise the tag's bits under [budgets]; all runs draw on them".to_owned(),
+            Reason::TooManyHops => "raise hops under [agent], in the policy where the chain of calls starts".to_owned(),
+            Reason::FanOut => "raise fan_out under [agent]".to_owned(),
+            Reason::TooFast => "raise per_minute under [agent]".to_owned(),
             _ => return Vec::new(),
         };
         vec![remedy]

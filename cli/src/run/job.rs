@@ -13,9 +13,9 @@ use cloister_protocol::owner::{Limits, Place};
 use super::Arguments;
 use crate::places;
 
-pub fn read(arguments: &Arguments, home: &Path) -> anyhow::Result<Job> {
+pub fn read(arguments: &Arguments, home: &Path, serves: bool) -> anyhow::Result<Job> {
     let policy = read_policy(&arguments.policy)?.policy;
-    let limits = Limits::new(arguments.memory, arguments.timeout);
+    let limits = Limits::new(arguments.memory, arguments.timeout.unwrap_or(if serves { 365 * 86_400 } else { 3600 }));
     let room = u64::from(limits.disk_mib) << 20;
 
     let mut data = Vec::new();
@@ -31,7 +31,9 @@ pub fn read(arguments: &Arguments, home: &Path) -> anyhow::Result<Job> {
     }
 
     let mut job = Job::new(policy, program, limits);
-    (job.data, job.arguments) = (data, script_arguments);
+    (job.data, job.arguments, job.serves) = (data, script_arguments, serves);
+    job.credentials =
+        arguments.door.credential.as_deref().map(crate::credential::read_chain).transpose()?.unwrap_or_default();
     for setting in &arguments.env {
         let (name, value) = match setting.split_once('=') {
             Some((name, value)) => (name, value.to_owned()),

@@ -1,5 +1,6 @@
 //! `cloister run`.
 
+mod door;
 mod job;
 mod placement;
 mod rehearsal;
@@ -17,6 +18,7 @@ use cloister_protocol::host_api::Backend;
 use cloister_protocol::owner::{Ending, Outcome};
 
 pub use self::job::{SecretNameParser, read_policy, seconds};
+pub use self::placement::appraisal_policy;
 pub use self::rehearsal::Rehearsal;
 use self::terminal::Terminal;
 use crate::evidence::Sources;
@@ -30,9 +32,6 @@ const TIMED_OUT: u8 = 124;
 const KILLED: u8 = 137;
 
 #[derive(clap::Args)]
-#[command(
-    override_usage = "cloister run [OPTIONS] --policy FILE SCRIPT [ARG]...\n       cloister run [OPTIONS] --policy FILE DIR -- COMMAND..."
-)]
 pub struct Arguments {
     /// Names the parties, and which tags may go to which
     #[arg(long, value_name = "FILE")]
@@ -58,14 +57,16 @@ pub struct Arguments {
     /// The sandbox's memory, such as 256M or 2G. Half of it can hold files
     #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = job::mebibytes)]
     memory: u32,
-    /// Stop the agent after this long, such as 90s, 10m or 2h
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = job::seconds)]
-    timeout: u64,
+    /// Stop the agent after this long, such as 90s, 10m or 2h [default: 1h, or a year for a server]
+    #[arg(long, value_name = "TIME", value_parser = job::seconds)]
+    timeout: Option<u64>,
     /// Run nothing, and print the digest of this policy and code, for a stored secret's rule
     #[arg(long)]
     print_workload: bool,
     #[command(flatten)]
     sandbox: Sandbox,
+    #[command(flatten)]
+    door: door::Options,
     #[command(flatten)]
     verifier: VerifierOptions,
     /// A script and its arguments, or a folder, `--` and a command
@@ -112,16 +113,33 @@ struct Sandbox {
     patience: u64,
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+pub const USAGE: &str = "cloister run [OPTIONS] --policy FILE SCRIPT [ARG]...\n       cloister run [OPTIONS] --policy FILE DIR -- COMMAND...";
+
+/// The signed file that describes this run to its peers.
+pub fn export_peer(arguments: &Arguments) -> anyhow::Result<String> {
+    let (home, address) = (places::home()?, arguments.door.planned_address()?);
+    let job = job::read(arguments, &home, false)?;
+    crate::evidence::runtime()?.block_on(async {
+        let owner = arguments.verifier.owner(&home, &arguments.sources).await?;
+        let (_own_host, placement) = placement::arrange(&arguments.sandbox, arguments.memory, &[], &home)?;
+        Ok(owner.export_peer(&job, &placement, address))
+    })
+}
+
+pub fn run(arguments: &Arguments, serves: bool) -> anyhow::Result<ExitCode> {
     let home = places::home()?;
-    let job = job::read(arguments, &home)?;
+    let mut job = job::read(arguments, &home, serves)?;
     if arguments.print_workload {
         println!("{}", job.workload().digest());
         return Ok(ExitCode::SUCCESS);
     }
     let runtime = crate::interrupt::runtime_for_one_run()?;
     let interrupt = Interrupt::watch(&runtime)?;
+    job.door = runtime.block_on(arguments.door.open(serves))?;
     let mut terminal = Terminal::new(arguments);
+    if let Some(door) = job.door.as_ref().filter(|_| serves) {
+        terminal.serves_at = Some((door.address.clone(), door.listener.local_addr()?));
+    }
     let attempt = async {
         let owner = arguments.verifier.owner(&home, &arguments.sources).await?;
         if approvals::can_be_needed(&job.policy) {
@@ -181,6 +199,13 @@ fn conclude(outcome: Outcome, job: &Job) -> (u8, Option<String>) {
         Ending::TooManyRefusals => (
             FAILED,
             "the agent was stopped for too many refused requests; `cloister policy explain` shows why".to_owned(),
+        ),
+        Ending::NeverServed => (
+            FAILED,
+            format!(
+                "the server never listened on 127.0.0.1:{}; use $PORT, or set port under [agent]",
+                job.policy.agent().port
+            ),
         ),
         _ => (FAILED, "the agent was stopped".to_owned()),
     };

@@ -22,7 +22,7 @@ use crate::{launch, places};
 pub fn arrange(
     options: &Sandbox,
     memory_mib: u32,
-    origins: &[&Origin],
+    origins: &[Origin],
     home: &Path,
 ) -> anyhow::Result<(Option<ChildHost>, Placement)> {
     let shape = Shape { vcpus: options.vcpus, memory_mib };
@@ -88,22 +88,23 @@ fn remote_host(url: &str, options: &Sandbox) -> anyhow::Result<Host> {
     Ok(Host::new(url, &token.context("--host needs that host's token in CLOISTER_HOST_TOKEN; ask its operator")?)?)
 }
 
-/// Those of the parties, and of the servers from which their tokens are bought.
-pub fn origins(policy: &cloister_policies::Policy) -> Vec<&Origin> {
+/// Those of the parties, of the servers from which their tokens are bought, and of the peers' DID documents.
+pub fn origins(policy: &cloister_policies::Policy) -> Vec<Origin> {
     let parties = policy.parties().values();
     let for_secrets = parties.clone().flat_map(|party| party.secrets.keys()).flat_map(|name| policy.uses_of(name));
-    parties.map(|party| &party.url).chain(for_secrets.map(|placed| placed.url)).map(|url| url.origin()).collect()
+    let urls = parties.map(|party| &party.url).chain(for_secrets.map(|placed| placed.url));
+    urls.map(|url| url.origin().clone()).chain(policy.peers().values().filter_map(|peer| peer.home())).collect()
 }
 
 /// The run's own host offers just what the run names.
-fn host_options(options: &Sandbox, origins: &[&Origin]) -> Vec<OsString> {
+fn host_options(options: &Sandbox, origins: &[Origin]) -> Vec<OsString> {
     let allowed = origins.iter().map(|origin| format!("--allow={}:{}", origin.host(), origin.port()).into());
     let gpus = options.gpu.iter().map(|gpu| format!("--gpu={gpu}").into());
     let firmware = options.firmware.iter().flat_map(|path| ["--firmware".into(), path.into()]);
     allowed.chain(gpus).chain(firmware).chain(options.simulate.then(|| "--simulate".into())).collect()
 }
 
-fn appraisal_policy(path: &Path) -> anyhow::Result<Policy> {
+pub fn appraisal_policy(path: &Path) -> anyhow::Result<Policy> {
     let read = || anyhow::Ok(Policy::from_toml(fs::read(path)?)?);
     read().with_context(|| format!("cannot use the appraisal policy {}", path.display()))
 }

@@ -31,7 +31,7 @@ struct Aside<'a>(Terminal<'a>);
 impl<'a> Rehearsal<'a> {
     pub fn prepare(arguments: &'a Arguments) -> Result<Self> {
         ensure!(!arguments.print_workload, "--print-workload is for `cloister run`");
-        Ok(Self { arguments, job: job::read(arguments, &places::home()?)? })
+        Ok(Self { arguments, job: job::read(arguments, &places::home()?, false)? })
     }
 
     /// `afterwards` has the verifier before it goes.

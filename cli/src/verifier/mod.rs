@@ -129,7 +129,7 @@ impl<C: clap::Subcommand> Administer<C> {
 }
 
 impl Options {
-    fn desk(&self, sources: Option<&Sources>) -> Result<Desk> {
+    pub fn desk(&self, sources: Option<&Sources>) -> Result<Desk> {
         Ok(Desk { client: self.verifier.client(sources)?, is_embedded: self.verifier.is_embedded(), json: self.json })
     }
 }
@@ -175,7 +175,7 @@ impl Desk {
     }
 }
 
-fn print_json(answer: &impl Serialize) -> Result<()> {
+pub fn print_json(answer: &impl Serialize) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(answer)?)?)
 }
 

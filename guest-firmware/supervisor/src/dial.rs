@@ -4,7 +4,12 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use cloister_policies::Origin;
+use http::Request;
+use http::response::Parts;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -14,7 +19,7 @@ use crate::clock::Clock;
 use crate::compartment::TRUSTED_CERTIFICATES;
 use crate::host::{Duplex, Host};
 use crate::step::Step;
-use crate::tasks::lock;
+use crate::tasks::{AbortOnDrop, lock};
 
 pub struct Dialer {
     host: Host,
@@ -64,4 +69,13 @@ impl Dialer {
         lock(&self.connectors).insert(ca, connector.clone());
         Ok(connector)
     }
+}
+
+/// One request of the supervisor's own, on a connection that ends with it. Gives the reply's head and body.
+pub async fn fetch(stream: impl Duplex, request: Request<Full<Bytes>>, limit: usize) -> io::Result<(Parts, Bytes)> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.step("start HTTP")?;
+    let _connection = AbortOnDrop::spawn(connection);
+    let (head, body) = sender.send_request(request).await.step("send the request")?.into_parts();
+    Ok((head, Limited::new(body, limit).collect().await.step("read the reply")?.to_bytes()))
 }

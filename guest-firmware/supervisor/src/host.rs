@@ -2,18 +2,17 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use cloister_identity::{Blob, ReportData, frame};
 use cloister_policies::Origin;
 use cloister_protocol::Failure;
+use cloister_protocol::limits::Counted;
 use cloister_protocol::link::{MAX_PURPOSE, ToHost, Undialled};
 use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 /// Further ones wait. The link ends if it is asked for more streams than it can carry, and the run with it.
 const MAX_DIALLED: usize = 320;
@@ -21,12 +20,6 @@ const MAX_EVIDENCE: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Host(Opener, Arc<Semaphore>);
-
-/// A connection to a party, which counts against [`MAX_DIALLED`] for as long as it lasts.
-pub struct Dialled {
-    stream: Stream,
-    _counted: OwnedSemaphorePermit,
-}
 
 /// Any connection.
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -45,39 +38,15 @@ impl Host {
     }
 
     /// A connection that is said to lead to `origin`. Only TLS can tell whether it does.
-    pub async fn dial(&self, origin: &Origin) -> io::Result<Dialled> {
+    pub async fn dial(&self, origin: &Origin) -> io::Result<Counted<Stream>> {
         let counted = self.1.clone().acquire_owned().await.map_err(io::Error::other)?;
         let mut stream = self.0.open(&ToHost::Dial { host: origin.host().to_owned(), port: origin.port() }).await?;
         frame::read_at_most::<Result<(), Undialled>>(&mut stream, MAX_PURPOSE).await?.map_err(io::Error::other)?;
-        Ok(Dialled { stream, _counted: counted })
+        Ok(Counted::new(stream, counted))
     }
 
     pub async fn simulated_evidence(&self, report_data: ReportData) -> io::Result<Vec<Blob>> {
         let mut stream = self.0.open(&ToHost::Simulate(report_data)).await?;
         frame::read_at_most::<Result<_, Failure>>(&mut stream, MAX_EVIDENCE).await?.map_err(io::Error::other)
-    }
-}
-
-impl AsyncRead for Dialled {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Dialled {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

@@ -11,27 +11,54 @@ use cloister_protocol::record::Usage;
 use cloister_protocol::workload::MAX_FILES;
 use cloister_protocol::{Failure, RelativePath};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, mpsc};
 
 use crate::flow::{Call, Denied, Flow, Permit};
 
 const CHUNK: usize = 32 << 10;
 
-pub struct Output<W> {
+/// The stream of a run's events. A compartment that is stopped never leaves one half written.
+#[derive(Clone)]
+pub struct ToOwner(mpsc::Sender<Vec<u8>>);
+
+/// One compartment's. All of it is one request.
+pub struct Output {
     flow: Arc<Flow>,
-    /// `None` once anything has been withheld, so that the caller never gets output with a hole in it.
-    owner: Mutex<Option<Owner<W>>>,
+    to_owner: ToOwner,
+    state: Mutex<State>,
 }
 
-/// All of a run's output is one request.
-struct Owner<W> {
-    stream: W,
-    permit: Option<Permit>,
+enum State {
+    Unused,
+    Permitted(Permit),
+    /// For good, so that the caller never gets output with a hole in it.
+    Withheld,
 }
 
-impl<W: AsyncWrite + Unpin> Output<W> {
-    pub fn new(flow: Arc<Flow>, owner: W) -> Self {
-        Self { flow, owner: Mutex::new(Some(Owner { stream: owner, permit: None })) }
+impl ToOwner {
+    /// The stream is written to until the last clone is dropped.
+    pub fn start(mut stream: impl AsyncWrite + Unpin + Send + 'static) -> Self {
+        let (sender, mut messages) = mpsc::channel::<Vec<u8>>(2);
+        tokio::spawn(async move {
+            while let Some(message) = messages.recv().await {
+                stream.write_all(&message).await?;
+            }
+            io::Result::Ok(())
+        });
+        Self(sender)
+    }
+
+    pub async fn send(&self, event: &Event, bytes: &[u8]) -> io::Result<()> {
+        let mut message = Vec::new();
+        frame::write(&mut message, event).await?;
+        message.extend_from_slice(bytes);
+        self.0.send(message).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+impl Output {
+    pub fn new(flow: Arc<Flow>, to_owner: ToOwner) -> Self {
+        Self { flow, to_owner, state: Mutex::new(State::Unused) }
     }
 
     /// Reads to the end even what is withheld, so that the agent can finish its permitted work.
@@ -76,7 +103,7 @@ impl<W: AsyncWrite + Unpin> Output<W> {
 
     /// Whether the caller may learn how the run ended.
     pub async fn may_conclude(&self) -> Result<bool, Failure> {
-        self.permit(&mut *self.owner.lock().await, 0).await.map(|owner| owner.is_some())
+        self.permit(&mut *self.state.lock().await, 0).await
     }
 
     async fn file(&self, name: RelativePath, mut file: fs::File) -> io::Result<()> {
@@ -90,32 +117,30 @@ impl<W: AsyncWrite + Unpin> Output<W> {
 
     async fn send(&self, event: Event, bytes: &[u8]) -> io::Result<bool> {
         let name_length = if let Event::File(name) = &event { name.as_str().len() } else { 0 };
-        let mut owner = self.owner.lock().await;
-        let Some(owner) = self.permit(&mut owner, name_length + bytes.len()).await.map_err(io::Error::other)? else {
+        let mut state = self.state.lock().await;
+        if !self.permit(&mut state, name_length + bytes.len()).await.map_err(io::Error::other)? {
             return Ok(false);
-        };
-        let mut message = Vec::new();
-        frame::write(&mut message, &event).await?;
-        message.extend_from_slice(bytes);
-        owner.write_all(&message).await?;
-        Ok(true)
+        }
+        self.to_owner.send(&event, bytes).await.map(|()| true)
     }
 
-    async fn permit<'a>(&self, owner: &'a mut Option<Owner<W>>, bytes: usize) -> Result<Option<&'a mut W>, Failure> {
-        let outcome = match owner {
-            None => Ok(()),
-            Some(Owner { permit: Some(permit), .. }) => self.flow.pass(permit, bytes).await,
-            Some(Owner { permit, .. }) => {
+    async fn permit(&self, state: &mut State, bytes: usize) -> Result<bool, Failure> {
+        let outcome = match state {
+            State::Withheld => return Ok(false),
+            State::Permitted(permit) => self.flow.pass(permit, bytes).await,
+            State::Unused => {
                 let first =
                     self.flow.disclose(Call::to(PartyName::caller()), Usage { requests: 1, bytes: bytes as u64 }, None);
-                first.await.map(|first| *permit = Some(first))
+                first.await.map(|first| *state = State::Permitted(first))
             }
         };
         match outcome {
-            Ok(()) => {}
-            Err(Denied::Refused(_)) => *owner = None,
-            Err(Denied::Unlogged(failure)) => return Err(failure),
+            Ok(()) => Ok(true),
+            Err(Denied::Refused(_)) => {
+                *state = State::Withheld;
+                Ok(false)
+            }
+            Err(Denied::Unlogged(failure)) => Err(failure),
         }
-        Ok(owner.as_mut().map(|owner| &mut owner.stream))
     }
 }

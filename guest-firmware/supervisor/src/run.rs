@@ -6,25 +6,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cloister_identity::Did;
+use cloister_identity::credential::Credential;
 use cloister_policies::{Name, Policy};
 use cloister_protocol::Failure;
-use cloister_protocol::owner::{Data, Ending, Limits, Outcome, Place, Sink, Task};
+use cloister_protocol::mux::Incoming;
+use cloister_protocol::owner::{Data, Ending, Event, Limits, Outcome, Place, Sink, Task};
 use cloister_protocol::record::{PseudonymKey, Source};
 use cloister_protocol::vault::Collection;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use cloister_protocol::workload::Claimed;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::net::unix::pipe;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api::Vault;
 use crate::broker::Broker;
 use crate::children::{Brood, Nursery};
 use crate::clock::Clock;
-use crate::compartment::{self, Compartment, Launch, Role, Scratch, Work};
+use crate::compartment::{self, Compartment, Ends, Launch, Network, Role, Scratch, Work};
 use crate::dial::Dialer;
 use crate::flow::{Counts, Flow, Journal, Terms};
 use crate::gateway::{Authority, Gateway, Names, Services};
 use crate::handles::Handles;
-use crate::output::Output;
+use crate::output::{Output, ToOwner};
+use crate::peers::{Papers, Society, Web};
 use crate::sandbox::Sandbox;
+use crate::server::{Door, Pages, Server};
 use crate::step::Step;
 use crate::tasks::{AbortOnDrop, Background};
 
@@ -32,8 +39,9 @@ use crate::tasks::{AbortOnDrop, Background};
 const HANDLES_SHARE: usize = 10;
 
 pub struct Run<'a> {
-    pub sandbox: &'a Sandbox,
-    pub policy: &'a Policy,
+    pub sandbox: &'a Arc<Sandbox>,
+    pub claimed: &'a Claimed,
+    pub verifier: Did,
     pub command: &'a [String],
     pub limits: Limits,
     pub scratch: Scratch,
@@ -42,18 +50,32 @@ pub struct Run<'a> {
     pub pseudonyms: PseudonymKey,
     pub broker: Arc<Broker>,
     pub collections: BTreeMap<Name, Collection>,
+    pub assurance: String,
+    pub attestation: Credential,
+    pub to_owner: ToOwner,
+}
+
+/// The first compartment, and all that later ones are made from.
+struct Started {
+    flow: Arc<Flow>,
+    services: Arc<Services>,
+    words: Vec<String>,
+    environment: BTreeMap<String, String>,
+    compartment: Compartment,
+    gateway: AbortOnDrop,
 }
 
 impl Run<'_> {
+    /// `visits` are the connections that come to the agent's address.
     pub async fn execute(
         self,
         task: Task,
         mut from_owner: impl AsyncRead + Unpin,
-        to_owner: &mut (impl AsyncWrite + Unpin),
+        visits: &mut Incoming,
     ) -> Result<Outcome, Failure> {
         let flow = Flow::first(Arc::new(Terms {
-            policy: self.policy.clone(),
-            ceiling: self.policy.ceiling(&task.parameters).map_err(Failure::new)?,
+            policy: self.policy().clone(),
+            ceiling: self.policy().ceiling(&task.parameters).map_err(Failure::new)?,
             parameters: task.parameters.clone(),
             sandbox: self.sandbox.key.did(),
             journal: self.journal.clone(),
@@ -61,8 +83,8 @@ impl Run<'_> {
             pseudonyms: self.pseudonyms.clone(),
             counts: Counts::default(),
         }));
-        let output = Output::new(flow.clone(), to_owner);
-        let result = self.until_exit(&flow, task, &mut from_owner, &output).await;
+        let output = Output::new(flow.clone(), self.to_owner.clone());
+        let result = self.until_exit(&flow, task, &mut from_owner, visits, &output).await;
         flow.end_exchanges();
         // A failure can depend on what the agent did, so it is withheld like any other result.
         if !output.may_conclude().await? {
@@ -76,71 +98,153 @@ impl Run<'_> {
         flow: &Arc<Flow>,
         task: Task,
         from_owner: &mut (impl AsyncRead + Unpin),
-        output: &Output<impl AsyncWrite + Unpin>,
+        visits: &mut Incoming,
+        output: &Output,
     ) -> io::Result<Outcome> {
         let vault = self.receive(flow, &task.data, from_owner).await?;
-        let environment = compartment::variables(
-            Gateway::variables().into_iter().chain(task.environment).chain(self.broker.variables()),
-        );
-        let services = self.services(vault, &environment)?;
-        let _buyers = self.broker.buy_tokens(self.policy, &services.dialer, &self.journal);
-
-        let words = self.command.iter().cloned().chain(task.arguments).collect();
-        let launch = Launch {
-            work: Work::Command { words, environment, input: String::new() },
-            role: if services.nursery.is_some() { Role::Parent } else { Role::Alone },
-            limits: self.limits,
-            in_vm: self.sandbox.is_vm(),
-        };
-        let (mut compartment, ends) = Compartment::start(launch, &services.names.addresses()).await?;
-        let gateway = Gateway::new(services.clone(), flow.clone(), Brood::first(self.policy.children()));
-        let door = AbortOnDrop::spawn(gateway.serve(ends.doors));
+        let (services, serves) = (self.services(flow, vault, &task)?, task.serves);
+        let _buyers = self.broker.buy_tokens(self.policy(), &services.dialer, &self.journal);
+        let (mut started, network, stdout, stderr) = self.start(flow, &services, task).await?;
+        let door = Door::new(services.society.clone(), self.to_owner.clone());
 
         let deadline = Instant::now() + Duration::from_secs(self.limits.seconds);
         let live = async {
+            let work = async {
+                let is_up = async {
+                    network.await_listener(self.policy().agent().port).await.ok()?;
+                    Some(Pages::fetch(&network, flow, &services.society).await)
+                };
+                tokio::select! {
+                    ending = started.compartment.wait() => ending.map(|ending| match ending {
+                        Ending::Status(0) if serves => Ending::NeverServed,
+                        ending => ending,
+                    }),
+                    () = flow.refused_too_often() => Ok(Ending::TooManyRefusals),
+                    pages = is_up, if serves => match pages {
+                        Some(pages) => self.serve(&mut started, pages?, &door).await,
+                        None => Ok(Ending::NeverServed),
+                    },
+                }
+            };
             let ending = tokio::select! {
-                ending = compartment.wait() => ending?,
+                ending = work => ending?,
                 () = sleep_until(deadline) => Ending::TimedOut,
                 () = services.handles.ran_out() => Ending::OutOfMemory,
-                () = flow.refused_too_often() => Ending::TooManyRefusals,
+                failure = services.society.renew() => return Err(io::Error::other(failure)),
+                () = door.serve(visits) => Ending::Stopped,
                 _ = from_owner.read_u8() => Ending::Stopped,
             };
-            compartment.kill().await?;
-            drop(door);
-            flow.end_exchanges();
+            started.stop().await?;
             // A parent cannot wait for its children and stay clean, so the run does. How they end is never told.
             if matches!(ending, Ending::Status(_)) {
                 tokio::select! {
                     () = services.background.finished() => {}
                     () = sleep_until(deadline) => {}
+                    failure = services.society.renew() => return Err(io::Error::other(failure)),
+                    () = door.serve(visits) => {}
                     _ = from_owner.read_u8() => {}
                 }
             }
             Ok(ending)
         };
-        let ended =
-            tokio::try_join!(live, output.copy(ends.stdout, Sink::Stdout), output.copy(ends.stderr, Sink::Stderr));
+        let ended = tokio::try_join!(live, output.copy(stdout, Sink::Stdout), output.copy(stderr, Sink::Stderr));
         services.background.stop().await;
         let (ending, (), ()) = ended?;
         let skipped = if ending == Ending::Stopped { 0 } else { output.files(&self.scratch.output()).await? };
         Ok(Outcome::Ended { ending, skipped })
     }
 
-    fn services(&self, vault: Vault, environment: &BTreeMap<String, String>) -> io::Result<Arc<Services>> {
-        let (authority, names, children) = (Authority::generate()?, Names::of(self.policy), self.policy.children());
-        compartment::lay_out_shared(authority.pem(), &names.hosts, children.is_some())?;
-        let nursery = |limits| Nursery::new(limits, environment.clone(), names.addresses(), self.sandbox.is_vm());
-        let nursery = children.map(nursery).transpose()?;
+    async fn start(
+        &self,
+        flow: &Arc<Flow>,
+        services: &Arc<Services>,
+        task: Task,
+    ) -> io::Result<(Started, Network, pipe::Receiver, pipe::Receiver)> {
+        let port = task.serves.then(|| ("PORT".to_owned(), self.policy().agent().port.to_string()));
+        let environment = compartment::variables(
+            Gateway::variables().into_iter().chain(port).chain(task.environment).chain(self.broker.variables()),
+        );
+        let children = self.policy().children().filter(|_| !task.serves);
+        if children.is_some() {
+            compartment::copy_code()?;
+            self.open_nursery(services, &environment)?;
+        }
+        let words: Vec<_> = self.command.iter().cloned().chain(task.arguments).collect();
+        let launch = Launch {
+            work: Work::Command { words: words.clone(), environment: environment.clone(), input: String::new() },
+            role: if children.is_some() { Role::Parent } else { Role::Alone },
+            limits: self.limits,
+            in_vm: self.sandbox.is_vm(),
+        };
+        let (compartment, Ends { doors, network, stdout, stderr }) =
+            Compartment::start(launch, &services.names.addresses()).await?;
+        let gateway = Gateway::new(services.clone(), flow.clone(), Brood::first(children));
+        let (gateway, flow, services) = (AbortOnDrop::spawn(gateway.serve(doors)), flow.clone(), services.clone());
+        Ok((Started { flow, services, words, environment, compartment, gateway }, network, stdout, stderr))
+    }
+
+    /// The first start of a server only shows that it works, and leaves its pages and caches. No caller meets it.
+    async fn serve(&self, first: &mut Started, pages: Pages, door: &Door) -> io::Result<Ending> {
+        first.stop().await?;
+        first.services.background.stop().await;
+        compartment::share_code()?;
+        self.open_nursery(&first.services, &first.environment)?;
+        let Started { flow, services, words, .. } = first;
+        let server = door.server.get_or_init(|| {
+            Server::new(
+                flow.clone(),
+                services.clone(),
+                words.clone(),
+                pages,
+                self.to_owner.clone(),
+                self.handles_room(),
+            )
+        });
+        self.to_owner.send(&Event::Serving, &[]).await?;
+        server.sweep().await
+    }
+
+    fn open_nursery(&self, services: &Services, environment: &BTreeMap<String, String>) -> io::Result<()> {
+        let (children, doors) = (self.policy().children(), services.names.addresses());
+        let nursery = Nursery::new(children, environment.clone(), doors, self.sandbox.is_vm())?;
+        services.nursery.get_or_init(|| nursery);
+        Ok(())
+    }
+
+    fn services(&self, flow: &Flow, vault: Vault, task: &Task) -> io::Result<Arc<Services>> {
+        let (authority, names) = (Authority::generate()?, Names::of(self.policy()));
+        compartment::lay_out_shared(authority.pem(), &names.hosts)?;
+        let dialer = Dialer::new(self.sandbox.host.clone(), self.clock.clone());
+        let (address, now) = (task.address.as_ref().map(|it| it.origin().clone()), self.clock.now().estimated);
+        let web = address
+            .clone()
+            .and_then(|origin| Web::new(origin, &self.policy().agent().name, &self.sandbox.key, dialer.clone(), now));
+        let papers = Papers {
+            claim: self.claimed.claim.clone(),
+            verifier: self.verifier,
+            credentials: task.credentials.clone(),
+            assurance: self.assurance.clone(),
+            address,
+        };
         Ok(Arc::new(Services {
-            authority,
-            names,
+            authority: authority.into(),
+            names: names.into(),
             broker: self.broker.clone(),
-            dialer: Dialer::new(self.sandbox.host.clone(), self.clock.clone()),
-            handles: Handles::new(((self.limits.memory_mib as usize) << 20) / HANDLES_SHARE),
-            vault,
-            nursery,
+            dialer,
+            society: Society::new(self.sandbox.clone(), flow.terms.clone(), papers, self.attestation.clone(), web),
+            vault: vault.into(),
+            nursery: Arc::default(),
+            handles: Handles::new(self.handles_room()),
             background: Background::default(),
         }))
+    }
+
+    fn handles_room(&self) -> usize {
+        ((self.limits.memory_mib as usize) << 20) / HANDLES_SHARE
+    }
+
+    fn policy(&self) -> &Policy {
+        &self.claimed.workload.policy
     }
 
     async fn receive(&self, flow: &Flow, data: &[Data], bytes: &mut (impl AsyncRead + Unpin)) -> io::Result<Vault> {
@@ -150,7 +254,7 @@ impl Run<'_> {
                 Place::Input => {
                     let above =
                         |_| io::Error::other(format!("the tag of {name} is above the policy's ceiling; add it there"));
-                    flow.raise(&self.policy.label_of_given(tag), Source::Input).map_err(above)?;
+                    flow.raise(&self.policy().label_of_given(tag), Source::Input).map_err(above)?;
                     self.scratch.receive_input(name, *size, bytes).await?;
                 }
                 Place::Vault => {
@@ -163,5 +267,14 @@ impl Run<'_> {
             }
         }
         Ok(vault)
+    }
+}
+
+impl Started {
+    async fn stop(&mut self) -> io::Result<()> {
+        self.compartment.kill().await?;
+        self.gateway.0.abort();
+        self.flow.end_exchanges();
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use cloister_identity::channel::{self, Binding, Channel};
 use cloister_identity::{Blob, Digest, ReportData, SigningKey, frame};
 use cloister_protocol::link::{MAX_PURPOSE, ToGuest};
 use cloister_protocol::mux::Stream;
+use cloister_protocol::outline::Outline;
 use cloister_protocol::workload::{Claim, Claimed};
 use tokio::sync::Notify;
 
@@ -78,6 +79,9 @@ impl Sandbox {
         if claim.binder != connection.binder {
             return Err(io::Error::other("the claim was made on another connection"));
         }
+        if claim.as_peer != Outline::of(&claimed.workload).digest() {
+            return Err(io::Error::other("the claim would show peers another workload"));
+        }
         self.claim.set(claimed.claim.digest()).map_err(|_| io::Error::other("the sandbox is already claimed"))?;
         Ok(Tenancy { sandbox: self.clone(), claim })
     }
@@ -87,7 +91,7 @@ impl Sandbox {
     }
 
     /// The guest cannot make simulated evidence pass for real: assurance comes from the root that verifies it.
-    async fn evidence(self: &Arc<Self>, report_data: ReportData) -> io::Result<Vec<Blob>> {
+    pub async fn evidence(self: &Arc<Self>, report_data: ReportData) -> io::Result<Vec<Blob>> {
         let Platform::Vm { reports: Some(reports) } = &self.platform else {
             return self.host.simulated_evidence(report_data).await;
         };

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloister_identity::channel::Channel;
-use cloister_identity::{Hashed, frame};
+use cloister_identity::{Hashed, Verdict, frame};
 use cloister_protocol::Failure;
 use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
-use cloister_protocol::owner::{Event, Limits, Pulse, Request};
+use cloister_protocol::owner::{Event, Limits, MAX_STREAMS, Pulse, Request};
 use cloister_protocol::verifier::Release;
 use cloister_protocol::workload::{Claimed, Code};
 use tokio::io::AsyncWriteExt;
@@ -17,6 +17,7 @@ use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::compartment::Scratch;
 use crate::flow::Journal;
+use crate::output::ToOwner;
 use crate::run::Run;
 use crate::sandbox::{Sandbox, Tenancy};
 use crate::tasks::AbortOnDrop;
@@ -24,7 +25,7 @@ use crate::vm;
 
 pub async fn serve(sandbox: Arc<Sandbox>, channel: Channel<Stream>) -> io::Result<()> {
     let connection = *channel.binding();
-    let (opener, mut incoming) = mux::start(channel.into_stream(), End::Guest);
+    let (opener, mut incoming) = mux::start_for(MAX_STREAMS, channel.into_stream(), End::Guest);
     let _stop_pulse = AbortOnDrop::spawn(pulse(opener));
 
     let (Request::Claim { claimed, code, limits }, mut stream) = next(&mut incoming).await? else {
@@ -62,12 +63,13 @@ async fn host_owner(
     let mut verifier = channel.into_stream();
     frame::write(&mut verifier, claimed).await?;
     let release = frame::read::<Result<Release, Failure>>(&mut verifier).await?.map_err(io::Error::other)?;
-    let now = release.credential.verify(&binding.audience).map_err(io::Error::other)?.issued;
+    let Verdict { issued: now, assurance, .. } =
+        Verdict::clone(&*release.verdict.verify(&binding.audience).map_err(io::Error::other)?);
     if sandbox.is_vm() {
         vm::set_clock(now)?;
     }
     let clock = Arc::new(Clock::new(now));
-    let Release { secrets, pseudonym_key: pseudonyms, standing, collections, .. } = release;
+    let Release { secrets, pseudonym_key: pseudonyms, standing, collections, credential: attestation, .. } = release;
     let broker = Broker::new(secrets);
     let rotated = Box::new({
         let broker = broker.clone();
@@ -79,11 +81,13 @@ async fn host_owner(
         journal.seal().await.map_err(io::Error::other)?;
         return Err(out_of_order());
     };
-    let (policy, command) = (&claimed.workload.policy, &code.command);
+    let (from_owner, to_owner) = tokio::io::split(stream);
+    let to_owner = ToOwner::start(to_owner);
     let run = Run {
         sandbox,
-        policy,
-        command,
+        claimed,
+        verifier: binding.audience,
+        command: &code.command,
         limits,
         scratch,
         journal: journal.clone(),
@@ -91,11 +95,13 @@ async fn host_owner(
         pseudonyms,
         broker,
         collections,
+        assurance,
+        attestation,
+        to_owner: to_owner.clone(),
     };
-    let (from_owner, mut to_owner) = tokio::io::split(stream);
-    let outcome = run.execute(task, from_owner, &mut to_owner).await;
+    let outcome = run.execute(*task, from_owner, incoming).await;
     let sealed = journal.seal().await;
-    frame::write(&mut to_owner, &Event::End(outcome.and_then(|outcome| sealed.map(|()| outcome)))).await
+    to_owner.send(&Event::End(outcome.and_then(|outcome| sealed.map(|()| outcome))), &[]).await
 }
 
 async fn receive_code(

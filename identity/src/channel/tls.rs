@@ -19,7 +19,8 @@ use rustls::{
 
 use crate::{Did, SigningKey};
 
-const ALPN: &[u8] = b"cloister/1";
+/// How a client asks for an attested channel, on a port that serves other TLS too.
+pub const ALPN: &[u8] = b"cloister/1";
 const HAS_TLS13: &str = "aws-lc-rs has suites for TLS 1.3";
 /// The DER of a SubjectPublicKeyInfo up to the key, for Ed25519 (RFC 8410).
 const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];

@@ -10,7 +10,7 @@ use cloister_identity::Hasher;
 use serde::de::DeserializeOwned;
 
 use self::replay::Replay;
-pub use self::report::{Fault, Finding, Report, RunReport, Trust, TurnedAway};
+pub use self::report::{Fault, Finding, Handover, PeerReport, Report, RunReport, Trust, TurnedAway};
 use crate::bundle::{self, CLOSING_PREFIX, ClosingLine, Header, MAX_LINE};
 use crate::{Checkpoint, Tree};
 
@@ -82,7 +82,7 @@ impl Auditor {
                 "the owner's appraisal policy, which is not the default, is strict enough".to_owned(),
             ),
         ];
-        let (runs, turned_away) = self.replay.finish().map_err(at_end)?;
+        let (runs, handovers, turned_away) = self.replay.finish().map_err(at_end)?;
         Ok(Report {
             anchored: measurements_pinned,
             assumed: assumptions.into_iter().filter_map(|(assumed, what)| assumed.then_some(what)).collect(),
@@ -91,6 +91,7 @@ impl Auditor {
             entries: self.tree.size(),
             checkpoint,
             runs,
+            handovers,
             turned_away,
         })
     }

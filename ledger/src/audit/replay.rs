@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use cloister_attestation::{Assurance, Authenticator, Evidence, Expected, Measurement, Policy, Roots, Timestamp};
 use cloister_identity::Did;
 use cloister_policies::SecretName;
-use cloister_protocol::record;
 use cloister_protocol::workload::Claimed;
+use cloister_protocol::{peer, record};
 
 use super::standing::Standing;
-use super::{Fault, RunReport, TurnedAway};
-use crate::{Entry, Event, Launch, Run};
+use super::{Fault, Handover, PeerReport, RunReport, TurnedAway};
+use crate::{Acquaintance, Entry, Event, Launch, Run};
 
 pub struct Replay {
     verifier: Did,
@@ -22,9 +22,14 @@ pub struct Replay {
     starting: Option<Starting>,
     runs: Vec<(RunReport, Run)>,
     positions: HashMap<Did, usize>,
+    /// The peers that the proxy has met, by its key and their sandbox.
+    met_by_proxy: HashMap<(Did, Did), PeerReport>,
+    handovers: Vec<Handover>,
     turned_away: Vec<TurnedAway>,
     own_appraisal_policy: bool,
 }
+
+type Replayed = (Vec<RunReport>, Vec<Handover>, Vec<TurnedAway>);
 
 struct Starting {
     time: Timestamp,
@@ -45,6 +50,8 @@ impl Replay {
             starting: None,
             runs: Vec::new(),
             positions: HashMap::new(),
+            met_by_proxy: HashMap::new(),
+            handovers: Vec::new(),
             turned_away: Vec::new(),
             own_appraisal_policy: false,
         }
@@ -56,6 +63,13 @@ impl Replay {
             (Event::KeyRetired { key }, None) => self.standing.retire(key),
             (Event::KeyRevoked { key }, None) => self.standing.revoke_key(key),
             (Event::ReferenceRevoked(measurement), None) => self.standing.revoke_image(*measurement),
+            (Event::AgentRevoked(name), None) => self.standing.revoke_agent(name),
+            (Event::AgentReinstated(name), None) => self.standing.reinstate_agent(&name),
+            (Event::Met(peer), None) => self.meet(*peer, time)?,
+            (Event::HandedOver { key, sandbox, tags }, None) => {
+                let peer = self.met_by_proxy.get(&(key, sandbox)).ok_or(Fault::Order)?.clone();
+                self.handovers.push(Handover { time, tags, peer });
+            }
             (Event::Granted { grant, effect, issuer }, None) => self.standing.grant(grant, effect, issuer)?,
             (Event::GrantRevoked { grant }, None) => self.standing.revoke_grant(grant),
             (Event::Answered(answer), None) => self.standing.answer(&answer)?,
@@ -64,13 +78,22 @@ impl Replay {
             }
             (Event::Launch(launch), None) if !self.positions.contains_key(&launch.binding.attester) => {
                 let reported = self.attest(&launch, time)?;
+                if self.pinned.as_ref().is_some_and(|pinned| !pinned.iter().any(|pin| pin.admits(&launch.measurement)))
+                {
+                    return Err(Fault::UnpinnedMeasurement(launch.measurement.into()));
+                }
                 self.starting = Some(Starting { time, launch, reported, claimed: None });
             }
             (Event::Claim { sandbox, claimed }, Some(starting @ Starting { claimed: None, .. }))
                 if sandbox == starting.launch.binding.attester =>
             {
                 self.check_claim(&starting.launch, &claimed)?;
-                self.standing.claim(sandbox, claimed.claim.alleged_signer(), starting.reported)?;
+                self.standing.claim(
+                    sandbox,
+                    claimed.claim.alleged_signer(),
+                    starting.reported,
+                    &claimed.workload.policy.agent().name,
+                )?;
                 self.starting = Some(Starting { claimed: Some(claimed), ..starting });
             }
             (Event::Release { sandbox, secrets }, Some(Starting { time, launch, claimed: Some(claimed), .. }))
@@ -94,12 +117,12 @@ impl Replay {
         self.own_appraisal_policy
     }
 
-    pub fn finish(self) -> Result<(Vec<RunReport>, Vec<TurnedAway>), Fault> {
+    pub fn finish(self) -> Result<Replayed, Fault> {
         if self.starting.is_some() {
             return Err(Fault::Order);
         }
         let runs = self.runs.into_iter().map(|(report, run)| RunReport { activity: run.activity(), ..report });
-        Ok((runs.collect(), self.turned_away))
+        Ok((runs.collect(), self.handovers, self.turned_away))
     }
 
     fn attest(&mut self, launch: &Launch, time: Timestamp) -> Result<Measurement, Fault> {
@@ -116,11 +139,36 @@ impl Replay {
         if (accepted.assurance(), accepted.root()) != (launch.assurance, launch.root) {
             return Err(Fault::Evidence("it verifies under another root than the log says".into()));
         }
-        if self.pinned.as_ref().is_some_and(|pinned| !pinned.iter().any(|pin| pin.admits(&launch.measurement))) {
-            return Err(Fault::UnpinnedMeasurement(launch.measurement.into()));
-        }
         self.own_appraisal_policy |= launch.appraisal != Policy::default();
         Ok(reported.unwrap_or(launch.measurement))
+    }
+
+    /// The proxy's policy is not in the log, so for its peers there is only the evidence and the claim to check.
+    fn meet(&mut self, Acquaintance { name, launch, claim }: Acquaintance, time: Timestamp) -> Result<(), Fault> {
+        let (reported, owner) = (self.attest(&launch, time)?, claim.alleged_signer());
+        let Launch { binding, measurement, assurance, .. } = launch;
+        let bound = claim.verify(&owner).ok().filter(|terms| terms.sandbox == binding.attester);
+        let bound = bound.filter(|_| binding.claim == Some(claim.digest()));
+        let workload = bound.ok_or_else(|| Fault::Claim("a peer's evidence does not bind its claim".into()))?.as_peer;
+        self.standing.meet([owner, binding.attester], &reported)?;
+        let report = PeerReport { name, owner, sandbox: binding.attester, workload, measurement, assurance };
+
+        let Some((own, run)) = self.positions.get(&binding.audience).map(|position| &mut self.runs[*position]) else {
+            self.met_by_proxy.insert((binding.audience, binding.attester), report);
+            return if self.standing.may_claim(&binding.audience) { Ok(()) } else { Err(Fault::Order) };
+        };
+        let named = run.policy().attested_peer(&report.name).filter(|peer| {
+            peer::check_claim(&claim, &binding, peer).is_ok()
+                && peer
+                    .pins
+                    .images
+                    .iter()
+                    .any(|image| image.parse().is_ok_and(|pin: Measurement| pin.admits(&reported)))
+                && (peer.pins.simulated || assurance == Assurance::Hardware)
+        });
+        named.ok_or_else(|| Fault::Claim("a run met a peer that its policy does not name".into()))?;
+        own.peers.extend(Some(report).filter(|report| !own.peers.contains(report)));
+        Ok(())
     }
 
     fn check_claim(&self, launch: &Launch, claimed: &Claimed) -> Result<(), Fault> {
@@ -152,7 +200,18 @@ impl Replay {
         let (workload, activity) = (claimed.workload.digest(), run.activity());
         self.positions.insert(sandbox, self.runs.len());
         self.runs.push((
-            RunReport { sandbox, launched, assurance, root, measurement, workload, purpose, secrets, activity },
+            RunReport {
+                sandbox,
+                launched,
+                assurance,
+                root,
+                measurement,
+                workload,
+                purpose,
+                secrets,
+                peers: Vec::new(),
+                activity,
+            },
             run,
         ));
         Ok(())

@@ -2,7 +2,7 @@
 
 use cloister_attestation::{Assurance, Fingerprint, Measurement, Timestamp};
 use cloister_identity::{Did, Digest};
-use cloister_policies::SecretName;
+use cloister_policies::{PartyName, SecretName, Tag};
 use serde::{Deserialize, Serialize};
 
 use crate::{Activity, Breach};
@@ -32,6 +32,7 @@ pub struct Report {
     pub entries: u64,
     pub checkpoint: String,
     pub runs: Vec<RunReport>,
+    pub handovers: Vec<Handover>,
     pub turned_away: Vec<TurnedAway>,
 }
 
@@ -46,8 +47,30 @@ pub struct RunReport {
     pub workload: Digest,
     pub purpose: Option<String>,
     pub secrets: Vec<SecretName>,
+    pub peers: Vec<PeerReport>,
     #[serde(flatten)]
     pub activity: Activity,
+}
+
+/// A peer whose attestation the audit has repeated.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PeerReport {
+    pub name: PartyName,
+    pub owner: Did,
+    pub sandbox: Did,
+    pub workload: Digest,
+    pub measurement: Measurement,
+    pub assurance: Assurance,
+}
+
+/// Data that the owner's proxy sent to a peer.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Handover {
+    pub time: Timestamp,
+    pub tags: Vec<Tag>,
+    pub peer: PeerReport,
 }
 
 #[derive(Debug, Serialize)]
@@ -93,7 +116,7 @@ pub enum Fault {
     Claim(String),
     #[error("a run's launch, claim, release and records are missing, repeated or out of order")]
     Order,
-    #[error("a key or an image was used after it had been retired or revoked")]
+    #[error("a key, an image or an agent was used after it had been retired or revoked")]
     Revoked,
     #[error("a lease rests on a grant or an approval that the owner had not given, or had taken back")]
     Unfounded,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use cloister_attestation::Measurement;
 use cloister_identity::{Did, Digest, Signed};
-use cloister_policies::Effect;
+use cloister_policies::{Effect, Name};
 use cloister_protocol::approval::Answer;
 use cloister_protocol::record::Lease;
 
@@ -17,8 +17,9 @@ pub struct Standing {
     keys: HashMap<Did, bool>,
     revoked_keys: HashSet<Did>,
     revoked_images: Vec<Measurement>,
-    /// For each sandbox, the key that claimed it and what it reported.
-    runs: HashMap<Did, (Did, Measurement)>,
+    revoked_agents: HashSet<String>,
+    /// For each sandbox, the key that claimed it, what it reported, and the names by which it can be revoked.
+    runs: HashMap<Did, (Did, Measurement, [String; 2])>,
     grants: HashMap<Digest, (Effect, Did)>,
     approved: HashSet<Digest>,
 }
@@ -41,8 +42,27 @@ impl Standing {
         self.revoked_images.push(measurement);
     }
 
-    pub fn claim(&mut self, sandbox: Did, key: Did, reported: Measurement) -> Result<(), Fault> {
-        self.runs.insert(sandbox, (key, reported));
+    pub fn revoke_agent(&mut self, name: String) {
+        self.revoked_agents.insert(name);
+    }
+
+    pub fn reinstate_agent(&mut self, name: &str) {
+        self.revoked_agents.remove(name);
+    }
+
+    /// Whether a peer could be met, by its owner, its sandbox and its image.
+    pub fn meet(&self, dids: [Did; 2], reported: &Measurement) -> Result<(), Fault> {
+        let revoked = dids.iter().any(|did| self.revoked_agents.contains(&did.to_string()))
+            || self.revoked_images.iter().any(|image| image.admits(reported));
+        if revoked { Err(Fault::Revoked) } else { Ok(()) }
+    }
+
+    pub fn may_claim(&self, key: &Did) -> bool {
+        self.keys.get(key) == Some(&true)
+    }
+
+    pub fn claim(&mut self, sandbox: Did, key: Did, reported: Measurement, agent: &Name) -> Result<(), Fault> {
+        self.runs.insert(sandbox, (key, reported, [agent.to_string(), sandbox.to_string()]));
         match self.keys.get(&key) {
             None => Err(Fault::Claim("a claim was signed by a key that the owner had not enrolled".into())),
             Some(true) if !self.has_revoked(&sandbox) => Ok(()),
@@ -52,7 +72,7 @@ impl Standing {
 
     pub fn grant(&mut self, id: Digest, effect: Effect, issuer: Did) -> Result<(), Fault> {
         self.grants.insert(id, (effect, issuer));
-        if self.keys.get(&issuer) == Some(&true) { Ok(()) } else { Err(Fault::Unfounded) }
+        if self.may_claim(&issuer) { Ok(()) } else { Err(Fault::Unfounded) }
     }
 
     pub fn revoke_grant(&mut self, id: Digest) {
@@ -83,10 +103,12 @@ impl Standing {
         if founded { Ok(()) } else { Err(Fault::Unfounded) }
     }
 
-    /// Whether this run's key or image has been revoked.
+    /// Whether this run's key, image or agent has been revoked.
     fn has_revoked(&self, sandbox: &Did) -> bool {
-        self.runs.get(sandbox).is_some_and(|(key, reported)| {
-            self.revoked_keys.contains(key) || self.revoked_images.iter().any(|image| image.admits(reported))
+        self.runs.get(sandbox).is_some_and(|(key, reported, names)| {
+            self.revoked_keys.contains(key)
+                || names.iter().any(|name| self.revoked_agents.contains(name))
+                || self.revoked_images.iter().any(|image| image.admits(reported))
         })
     }
 }

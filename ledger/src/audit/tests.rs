@@ -7,6 +7,7 @@ use cloister_attestation::simulate::{self, Processor};
 use cloister_attestation::{Assurance, Measurement, Policy, Tee, Timestamp};
 use cloister_identity::channel::{Binder, Binding};
 use cloister_identity::{Blob, Digest, Hashed, Signed, SigningKey};
+use cloister_protocol::outline::Outline;
 use cloister_protocol::record::{self, Lease, LoggedParty, LoggedTag, Reason, Record, Usage};
 use cloister_protocol::verifier::grant_id;
 use cloister_protocol::workload::{Claim, Claimed, Workload};
@@ -38,6 +39,7 @@ impl Log {
         let [owner, verifier, sandbox] = [(); 3].map(|()| SigningKey::generate());
         let workload = Hashed::new(Workload { policy: policy(), code: Digest::of(b"code") });
         let mut claim = Claim {
+            as_peer: Outline::of(&workload).digest(),
             workload: workload.digest(),
             verifier: verifier.did(),
             sandbox: sandbox.did(),
@@ -116,7 +118,7 @@ impl Log {
 }
 
 fn tag(pattern: &str) -> LoggedTag {
-    LoggedTag { declared: Some(pattern.parse().unwrap()), pseudonym: None }
+    LoggedTag { declared: Some(pattern.parse().unwrap()), pseudonym: None, foreign: false }
 }
 
 fn lease(lease: u64, pattern: &str, party: &str) -> record::Event {
@@ -187,7 +189,7 @@ fn a_newer_format_is_named_as_such() {
 fn records_that_break_the_rules_are_found() {
     let open = || Log::launched().with(lease(0, "customer.*", "insurer"));
     let closed = |lease, requests| record::Event::LeaseClosed { lease, used: Usage { requests, bytes: 0 } };
-    let tags = vec![LoggedTag { declared: None, pseudonym: Some(record::Pseudonym([0; 16])) }];
+    let tags = vec![LoggedTag { declared: None, pseudonym: Some(record::Pseudonym([0; 16])), foreign: false }];
     let unnamed = record::Event::LeaseOpened(Lease { tags, ..terms(0, "customer.*", "insurer") });
     let declassified = record::Event::Declassified { tags: vec![tag("customer.*")], millibits: 1 };
     for (log, expected) in [

@@ -6,6 +6,8 @@ use super::document::Field;
 use super::{SourceError, text};
 use crate::{Effect, Grant, Grantee, PartyName, Policy, Tag};
 
+pub const DECLARE_IT: &str = "; declare it as [";
+
 /// Each grant with its line, in the file's order.
 pub fn all(policy: &Policy, tables: &[Field<'_>]) -> Result<Vec<(usize, Grant)>, SourceError> {
     let mut grants = Vec::new();
@@ -56,7 +58,10 @@ fn in_full(policy: &Policy, table: &Field<'_>) -> Result<Grant, SourceError> {
 fn grantees(policy: &Policy, list: &Field<'_>) -> Result<BTreeSet<Grantee>, SourceError> {
     let grantee = |item: &Field<'_>| match item.parsed()? {
         Grantee::Party(party) if !policy.declares(&party) => {
-            Err(item.error(format_args!("{party} is not a party; declare it as [parties.{party}]")))
+            Err(item.error(format_args!("{party} is not a party{DECLARE_IT}parties.{party}]")))
+        }
+        Grantee::Via(peer, _) if policy.attested_peer(&peer).is_none() => {
+            Err(item.error(format_args!("only an attested peer can be held to that{DECLARE_IT}peers.{peer}]")))
         }
         grantee => Ok(grantee),
     };

@@ -3,6 +3,7 @@
 mod document;
 mod grants;
 mod parties;
+mod peers;
 mod routes;
 mod text;
 
@@ -20,6 +21,13 @@ pub const MAX_SIZE: usize = 1 << 20;
 pub struct SourceError {
     line: usize,
     message: String,
+}
+
+impl SourceError {
+    /// Whether the fault is only that a grant names someone whom the policy does not declare.
+    pub fn is_undeclared(&self) -> bool {
+        self.message.contains(grants::DECLARE_IT)
+    }
 }
 
 /// A policy, and where its file says what.
@@ -53,7 +61,8 @@ pub fn locate(bytes: &[u8], read_file: ReadFile<'_>) -> Result<Located, SourceEr
             "ceiling" => policy.ceiling = Some(field.items()?.iter().map(ceiling).collect::<Result<_, _>>()?),
             "vault" => policy.vault = field.list()?,
             "untrusted" => policy.untrusted = field.list()?,
-            "parties" => policy.parties = parties::all(&field, read_file)?,
+            "parties" | "peers" => parties::declare_all(&mut policy, &field, read_file)?,
+            "agent" => policy.agent = peers::agent(&field)?,
             "allow" | "ask" | "deny" | "grants" => grant_tables.push(field),
             "approvals" => policy.asks = asks(&field)?,
             "children" => policy.children = Some(children(&field)?),
@@ -69,8 +78,8 @@ pub fn locate(bytes: &[u8], read_file: ReadFile<'_>) -> Result<Located, SourceEr
             }
             _ => {
                 return Err(field.unknown(
-                    "purpose, ceiling, vault, untrusted, parties, allow, ask, deny, grants, approvals, children, \
-                     transforms and budgets",
+                    "purpose, ceiling, vault, untrusted, parties, peers, agent, allow, ask, deny, grants, approvals, \
+                     children, transforms and budgets",
                 ));
             }
         }

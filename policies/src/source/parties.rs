@@ -7,7 +7,7 @@ use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
 use super::document::Field;
-use super::{MAX_SIZE, ReadFile, SourceError, routes, text};
+use super::{MAX_SIZE, ReadFile, SourceError, peers, routes, text};
 use crate::names::is_word;
 use crate::{Address, Credential, Grantee, Memory, Oauth, Party, PartyName, Policy, Route, SecretName};
 
@@ -15,29 +15,51 @@ use crate::{Address, Credential, Grantee, Memory, Oauth, Party, PartyName, Polic
 const RESERVED_HEADERS: [&str; 6] =
     ["connection", "content-length", "host", "proxy-authorization", "transfer-encoding", "upgrade"];
 
-pub fn all(table: &Field<'_>, read_file: ReadFile<'_>) -> Result<BTreeMap<PartyName, Party>, SourceError> {
-    let mut parties = BTreeMap::<PartyName, Party>::new();
+/// What carries a party's requests.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Web,
+    /// An attested channel, whatever the scheme. Labels come back with its replies, so the ledger need not recall them.
+    Channel,
+}
+
+/// Of `[parties]` or `[peers]`.
+pub fn declare_all(policy: &mut Policy, table: &Field<'_>, read_file: ReadFile<'_>) -> Result<(), SourceError> {
     for field in table.fields()? {
         let name: PartyName = field.parsed_key()?;
         if Policy::default().declares(&name) || !matches!(field.parsed_key()?, Grantee::Party(_)) {
             return Err(field.error(format_args!("{name} is built in; give this party another name")));
         }
-        let party = party(&field, read_file)?;
-        if let Some((twin, _)) = parties.iter().find(|(_, other)| other.url == party.url) {
+        if policy.declares(&name) {
+            return Err(field.error(format_args!("{name} is both a party and a peer; keep one of the two tables")));
+        }
+        let party = if table.key == "peers" {
+            let (peer, party) = peers::peer(&field, read_file)?;
+            policy.peers.insert(name.clone(), peer);
+            party
+        } else {
+            Some(party(&field, field.fields()?, Reach::Web, read_file)?)
+        };
+        let Some(party) = party else { continue };
+        if let Some((twin, _)) = policy.parties.iter().find(|(_, other)| other.url == party.url) {
             return Err(
                 field.error(format_args!("{name} has the same url as {twin}; merge them, or add path prefixes"))
             );
         }
-        parties.insert(name, party);
+        policy.parties.insert(name, party);
     }
-    Ok(parties)
+    Ok(())
 }
 
-fn party(table: &Field<'_>, read_file: ReadFile<'_>) -> Result<Party, SourceError> {
+pub fn party(
+    table: &Field<'_>,
+    fields: Vec<Field<'_>>,
+    reach: Reach,
+    read_file: ReadFile<'_>,
+) -> Result<Party, SourceError> {
     let (mut url, mut ca, mut secrets, mut host_may_read) = (None, None, BTreeMap::new(), false);
     let (mut api, mut aliases, mut listed, mut usual) = (None, Vec::new(), None, Route::default());
-    let fields = table.fields()?;
-    if fields.iter().any(|field| field.key == "api") {
+    if reach == Reach::Channel || fields.iter().any(|field| field.key == "api") {
         usual.memory = Memory::None;
     }
     for field in fields {
@@ -62,7 +84,11 @@ fn party(table: &Field<'_>, read_file: ReadFile<'_>) -> Result<Party, SourceErro
     if url.origin().host() == "cloister" {
         return Err(at.error("the host name cloister is the supervisor's own; use the party's full name"));
     }
-    if !url.origin().is_secure() {
+    if reach == Reach::Channel && !secrets.is_empty() {
+        return Err(at.error("an attested peer knows you by your key, and takes no secrets; take them out"));
+    }
+    let is_exposed = reach == Reach::Web && !url.origin().is_secure();
+    if is_exposed {
         if !secrets.is_empty() || ca.is_some() {
             return Err(at.error("a party with secrets or a ca needs an https:// url"));
         }
@@ -81,7 +107,7 @@ fn party(table: &Field<'_>, read_file: ReadFile<'_>) -> Result<Party, SourceErro
         (None, None) => vec![routes::checked(table, usual)?],
     };
     // Without TLS, the host can write the reply.
-    routes.iter_mut().for_each(|route| route.untrusted |= !url.origin().is_secure());
+    routes.iter_mut().for_each(|route| route.untrusted |= is_exposed);
     Ok(Party { url, ca, secrets, api, aliases, routes })
 }
 
@@ -143,7 +169,7 @@ fn oauth(table: &Field<'_>) -> Result<Oauth, SourceError> {
 }
 
 /// Only the certificates, written afresh: a key saved in the same file must not reach the claim or the ledger.
-fn certificates(field: &Field<'_>, read_file: ReadFile<'_>) -> Result<String, SourceError> {
+pub fn certificates(field: &Field<'_>, read_file: ReadFile<'_>) -> Result<String, SourceError> {
     let name = field.text()?;
     let bytes = read_file(name).map_err(|error| {
         field.error(format_args!("cannot read {name:?}: {error}; the path is relative to the policy file"))

@@ -3,6 +3,7 @@
 //! To add one: define the type and its handler in the file of its topic, declare it with `call!`, and add the handler to
 //! `routes`. The router, the check of roles, the OpenAPI document and the client all follow from that.
 
+mod agents;
 mod appraisals;
 mod approvals;
 mod grants;
@@ -24,6 +25,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::agents::{HandOver, ListRevokedAgents, MeetPeer, MetPeer, ReinstateAgent, RevokeAgent, Ticket};
 pub use self::appraisals::{
     Appraise, Appraised, Challenge, Check, GetVerdict, ListVerdicts, NewChallenge, Outcome, Refusal, Repeat, Repeated,
     StoredVerdict, VerdictRecord,
@@ -89,6 +91,11 @@ pub(crate) fn routes() -> Routes {
         .call(appraisals::list)
         .call(appraisals::get)
         .call(appraisals::repeat)
+        .call(agents::revoke)
+        .call(agents::reinstate)
+        .call(agents::list)
+        .call(agents::meet)
+        .call(agents::hand_over)
         .call(runs::attest)
         .stream::<Admit, _>(http::StatusCode::SWITCHING_PROTOCOLS, runs::admit)
         .stream::<Export, _>(http::StatusCode::OK, ledger::export)

@@ -6,6 +6,8 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use cloister_protocol::limits::Pace;
+
 use crate::Error;
 
 /// The deepest real request, a run's policy with its floors, has under half of this.
@@ -33,7 +35,7 @@ impl Default for Limits {
 /// Keeps, for each caller, the time by which their requests so far are paid for.
 pub struct Rate<K> {
     per_second: NonZeroU32,
-    paid_by: Mutex<HashMap<K, Instant>>,
+    paid_by: Mutex<HashMap<K, Pace>>,
 }
 
 impl<K: Eq + Hash> Rate<K> {
@@ -44,15 +46,12 @@ impl<K: Eq + Hash> Rate<K> {
     pub fn charge(&self, caller: K, now: Instant) -> Result<(), Error> {
         let mut paid_by = self.paid_by.lock().unwrap_or_else(PoisonError::into_inner);
         if paid_by.len() == paid_by.capacity() {
-            paid_by.retain(|_, time| *time > now);
+            paid_by.retain(|_, pace| !pace.is_paid(now));
         }
-        let paid_by = paid_by.entry(caller).or_insert(now);
-        let next = now.max(*paid_by) + Duration::from_secs(1) / self.per_second.get();
-        if next > now + BURST {
-            return Err(Error::Busy(format!("{} requests a second from one caller", self.per_second)));
+        if paid_by.entry(caller).or_default().charge(Duration::from_secs(1) / self.per_second.get(), BURST, now) {
+            return Ok(());
         }
-        *paid_by = next;
-        Ok(())
+        Err(Error::Busy(format!("{} requests a second from one caller", self.per_second)))
     }
 }
 

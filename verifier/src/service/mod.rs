@@ -5,20 +5,19 @@ mod openapi;
 mod routes;
 mod tls;
 
-use std::io;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
+use cloister_protocol::limits::Counted;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 pub use self::limits::Limits;
@@ -81,7 +80,7 @@ impl Service {
                         // Past the limit, a connection is closed at once.
                         let Ok(place) = room.clone().try_acquire_owned() else { continue };
                         let (router, tls) = (self.router.clone(), certificate.acceptor());
-                        let handshake = timeout(PATIENCE, tls.accept(Counted::new(stream, place)));
+                        let handshake = timeout(PATIENCE, tls.accept(Counted::new(kept_alive(stream), place)));
                         tokio::spawn(async move {
                             if let Ok(Ok(stream)) = handshake.await {
                                 answer(router, stream, Peer::Network(from.ip())).await;
@@ -126,37 +125,9 @@ async fn answer(router: Router, connection: impl AsyncRead + AsyncWrite + Unpin 
     let _ = http.serve_connection(TokioIo::new(connection), service).with_upgrades().await;
 }
 
-/// Holds its place among the connections for as long as it is open, after an upgrade too.
-struct Counted {
-    stream: TcpStream,
-    _place: OwnedSemaphorePermit,
-}
-
-impl Counted {
-    fn new(stream: TcpStream, place: OwnedSemaphorePermit) -> Self {
-        // A run's connection can be silent for hours, and one whose owner has vanished must still end.
-        let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(60));
-        let _ = (socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive), stream.set_nodelay(true));
-        Self { stream, _place: place }
-    }
-}
-
-impl AsyncRead for Counted {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, into)
-    }
-}
-
-impl AsyncWrite for Counted {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
-    }
+/// A run's connection can be silent for hours, and one whose owner has vanished must still end.
+fn kept_alive(stream: TcpStream) -> TcpStream {
+    let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(60));
+    let _ = (socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive), stream.set_nodelay(true));
+    stream
 }

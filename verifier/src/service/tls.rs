@@ -50,7 +50,7 @@ impl Certificate {
         self.fingerprint
     }
 
-    pub(super) fn acceptor(&self) -> TlsAcceptor {
+    pub fn acceptor(&self) -> TlsAcceptor {
         self.config.clone().into()
     }
 }

@@ -1,5 +1,6 @@
 //! The verifier's SQLite database, behind an async interface. One thread owns the connection.
 
+mod agents;
 #[cfg(feature = "backfill")]
 mod backfill;
 mod budgets;

@@ -39,3 +39,9 @@ impl Store {
 pub fn all(database: &Connection, owner: &str) -> Result<Vec<Reference>, Error> {
     select_json(database, "SELECT json FROM reference_values WHERE owner = ? ORDER BY measurement", [owner])
 }
+
+/// The revoked reference value that admits `reported`, if there is one.
+pub fn revoked(database: &Connection, owner: &str, reported: &Measurement) -> Result<Option<Measurement>, Error> {
+    let mut revoked = all(database, owner)?.into_iter().filter(|it| it.revoked.is_some()).map(|it| it.measurement);
+    Ok(revoked.find(|measurement| measurement.admits(reported)))
+}

@@ -6,7 +6,7 @@ use cloister_ledger::Event;
 use cloister_protocol::record::PseudonymKey;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Store, keys, ledger, references};
+use super::{Store, agents, keys, ledger, references};
 use crate::Error;
 
 /// What a run rests on. It is looked at again, in the same transaction, whenever the run is given anything.
@@ -17,6 +17,8 @@ pub struct Mandate {
     pub reported: Measurement,
     pub assurance: Assurance,
     pub workload: Digest,
+    /// The agent's name, and its sandbox's DID.
+    pub names: [String; 2],
 }
 
 impl Store {
@@ -85,8 +87,10 @@ impl Mandate {
         if keys::find(database, &self.owner, self.key)?.is_none_or(|key| key.revoked.is_some()) {
             return Err(Error::KeyRevoked(self.key));
         }
-        let mut revoked = references::all(database, &self.owner)?.into_iter().filter(|it| it.revoked.is_some());
-        let reference = revoked.find(|reference| reference.measurement.admits(&self.reported));
-        reference.map_or(Ok(()), |reference| Err(Error::ReferenceRevoked(reference.measurement.into())))
+        if agents::any_revoked(database, &self.owner, &self.names)? {
+            return Err(Error::AgentRevoked(self.names[0].clone()));
+        }
+        let reference = references::revoked(database, &self.owner, &self.reported)?;
+        reference.map_or(Ok(()), |measurement| Err(Error::ReferenceRevoked(measurement.into())))
     }
 }

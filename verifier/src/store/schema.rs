@@ -17,6 +17,7 @@ const STEPS: [&str; 1] = ["
     CREATE TABLE reference_values (
         owner TEXT NOT NULL, measurement TEXT NOT NULL, json TEXT NOT NULL, PRIMARY KEY (owner, measurement)
     ) STRICT;
+    CREATE TABLE revoked_agents (owner TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (owner, name)) STRICT;
     CREATE TABLE secrets (
         owner TEXT NOT NULL, name TEXT NOT NULL, rule TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (owner, name)
     ) STRICT;

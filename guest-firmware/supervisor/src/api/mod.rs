@@ -85,10 +85,7 @@ impl Gateway {
         let mut label = Label::from_iter([transform.tag.with_subject_of(tag)]);
         handle.label.untrusted().for_each(|origin| label.distrust(origin.clone()));
         self.flow.admit_sealed(&label)?;
-        self.flow.note(Event::Transformed {
-            transform: name.clone(),
-            tag: self.flow.terms.pseudonyms.logged_tag(self.flow.policy(), tag),
-        });
+        self.flow.note(Event::Transformed { transform: name.clone(), tag: self.flow.logged_tag(tag) });
         self.flow.terms.journal.catch_up().await;
         let today = self.flow.terms.clock.date();
         let value = handle.content().await.text().unwrap_or_default();
@@ -101,7 +98,7 @@ impl Gateway {
     }
 
     async fn order<T: DeserializeOwned>(&self, sent: &mut Sent) -> Result<T, Stopped> {
-        serde_json::from_slice(&self.read_whole(sent, MAX_REQUEST).await?.0).map_err(Stopped::bad_request)
+        serde_json::from_slice(&self.buffers.read_whole(sent, MAX_REQUEST).await?.0).map_err(Stopped::bad_request)
     }
 }
 

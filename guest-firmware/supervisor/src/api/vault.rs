@@ -52,7 +52,7 @@ impl Gateway {
     }
 
     fn interpret<'a>(&'a self, key: &[&'a str]) -> Result<(Meaning<'a>, Label, Kind), Stopped> {
-        let Vault { files, collections } = &self.services.vault;
+        let Vault { files, collections } = &*self.services.vault;
         if let [name] = key
             && let Some((tag, bytes)) = files.get(*name)
         {
@@ -102,6 +102,7 @@ impl Gateway {
             Meaning::File(bytes) => return Ok(Content::bytes(bytes.clone())),
             Meaning::Stored { name, collection, id, field } => (name, collection, id, field),
         };
+        self.flow.may_tell_owner()?;
         let missing = || Stopped::Failed(StatusCode::NOT_FOUND, "the vault holds nothing under that key".to_owned());
         let fetched =
             self.flow.terms.journal.call(Request::Fetch { collection: name.clone(), id: id.map(str::to_owned) }).await;

@@ -10,18 +10,16 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
 use cloister_policies::{Credential, Oauth, Party, PartyName, Policy, SecretName};
 use cloister_protocol::verifier::{Request, Secret};
 use http::header;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::rt::TokioIo;
+use http::response::Parts;
 use percent_encoding::utf8_percent_encode;
 use serde::Deserialize;
 use tokio::sync::watch;
 
 use super::{Broker, RESERVED};
-use crate::dial::Dialer;
+use crate::dial::{self, Dialer};
 use crate::flow::Journal;
 use crate::step::Step;
 use crate::tasks::{AbortOnDrop, lock};
@@ -143,16 +141,9 @@ impl Broker {
         }
 
         let connection = dialer.connect(origin, party.ca.as_deref(), false).await?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(connection.stream)).await.step("start HTTP")?;
-        let _connection = AbortOnDrop::spawn(connection);
-        let response = sender
-            .send_request(request.body(Full::<Bytes>::from(form)).step("write the request")?)
-            .await
-            .step("ask")?;
+        let request = request.body(form.into()).step("write the request")?;
         // The answer's own words could hold the secret, and this error reaches the agent.
-        let status = response.status();
-        let body = Limited::new(response.into_body(), MAX_ANSWER).collect().await.step("read the answer")?.to_bytes();
+        let (Parts { status, .. }, body) = dial::fetch(connection.stream, request, MAX_ANSWER).await?;
         let bought = serde_json::from_slice(&body).ok().filter(|_| status.is_success());
         bought.ok_or_else(|| io::Error::other(format!("{} answered {status}, with no token", oauth.token_url)))
     }

@@ -9,14 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use cloister_policies::Children;
+use cloister_policies::{Children, Label};
 use cloister_protocol::owner::Ending;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use self::nursery::Nursery;
-use self::nursery::Prepared;
+pub use self::nursery::{Nursery, Prepared};
 use crate::compartment::{Compartment, Ends};
 use crate::gateway::Gateway;
 use crate::handles::Content;
@@ -109,19 +108,22 @@ impl Child {
 
     async fn live(self, deliver: impl FnOnce(Content)) {
         let gateway = self.gateway.clone();
-        let Some(nursery) = &gateway.services.nursery else { return };
+        let Some(nursery) = gateway.services.nursery.get() else { return };
         match nursery.start(&self.program).await {
             Err(error) => deliver(Content::failure(error)),
             Ok(Prepared { place: _place, mut compartment, ends }) => {
                 let content = self.watch(&mut compartment, ends).await;
                 gateway.flow.end_exchanges();
-                deliver(content);
+                // Its result can carry tags that it got from peers, and those go nowhere without their consents.
+                let mut more = Label::default();
+                gateway.flow.label().consents().for_each(|consent| more.accept(consent.clone()));
+                deliver(Content { more, ..content });
                 let _ = compartment.kill().await;
             }
         }
     }
 
-    async fn watch(&self, compartment: &mut Compartment, Ends { doors, stdout, stderr }: Ends) -> Content {
+    async fn watch(&self, compartment: &mut Compartment, Ends { doors, stdout, stderr, .. }: Ends) -> Content {
         let _doors = AbortOnDrop::spawn(self.gateway.clone().serve(doors));
         let (is_python, mut errors) = (matches!(self.program, Program::Python(_)), Vec::new());
         let read_result = async {

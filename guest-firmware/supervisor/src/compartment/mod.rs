@@ -4,6 +4,7 @@ mod confine;
 mod init;
 mod memory;
 pub mod mounts;
+mod network;
 mod scratch;
 mod shared;
 mod syscalls;
@@ -29,8 +30,9 @@ use tokio::process::{Child, Command};
 pub use self::confine::{PLACES, resource_limits};
 pub use self::init::{init, variables};
 use self::memory::MemoryLimit;
+pub use self::network::Network;
 pub use self::scratch::Scratch;
-pub use self::shared::{lay_out_shared, module_folder};
+pub use self::shared::{copy_code, lay_out_shared, module_folder, share_code};
 pub use self::syscalls::filters_as_bytes;
 use crate::step::Step;
 
@@ -82,6 +84,7 @@ pub struct Compartment {
 pub struct Ends {
     /// At [`DOOR`], and then at each address that was asked for.
     pub doors: Vec<TcpListener>,
+    pub network: Network,
     pub stdout: pipe::Receiver,
     pub stderr: pipe::Receiver,
 }
@@ -121,13 +124,13 @@ impl Compartment {
             let _entered = runtime.enter();
             drop(made.send(spawn_in_namespaces(command, &doors)));
         })?;
-        let (init, doors) = making.await.step("start the compartment")??;
+        let (init, doors, network) = making.await.step("start the compartment")??;
         let process = init.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound)?;
         let memory = MemoryLimit::new(&launch, process)?;
         frame::write(&mut control, &launch).await?;
         let confined: Result<(), Failure> = frame::read(&mut control).await.step("start the compartment")?;
         confined.map_err(io::Error::other)?;
-        Ok((Self { init, process, role: launch.role, memory, unclaimed }, Ends { doors, stdout, stderr }))
+        Ok((Self { init, process, role: launch.role, memory, unclaimed }, Ends { doors, network, stdout, stderr }))
     }
 
     pub fn entrance(&mut self) -> io::Result<Entrance> {
@@ -188,7 +191,7 @@ fn output_pipe(role: Role) -> io::Result<(pipe::Receiver, OwnedFd)> {
     Ok((pipe::Receiver::from_owned_fd(reader.into())?, writer.into()))
 }
 
-fn spawn_in_namespaces(mut command: Command, doors: &[SocketAddrV4]) -> io::Result<(Child, Vec<TcpListener>)> {
+fn spawn_in_namespaces(mut command: Command, doors: &[SocketAddrV4]) -> io::Result<(Child, Vec<TcpListener>, Network)> {
     unshare(UnshareFlags::NEWNET | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)
         .step("make the compartment's namespaces")?;
     rustix::system::sethostname(b"localhost")?;
@@ -199,7 +202,8 @@ fn spawn_in_namespaces(mut command: Command, doors: &[SocketAddrV4]) -> io::Resu
         TcpListener::from_std(door)
     };
     let doors = doors.iter().map(listen).collect::<io::Result<_>>()?;
-    Ok((command.spawn().step("start the compartment")?, doors))
+    let network = Network::of_this_thread().step("keep the compartment's network")?;
+    Ok((command.spawn().step("start the compartment")?, doors, network))
 }
 
 #[expect(unsafe_code, reason = "interface flags are set by ioctl")]

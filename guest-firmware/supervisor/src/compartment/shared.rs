@@ -1,10 +1,12 @@
-//! The files that every compartment of a run sees. They are written before the first starts, and never again.
+//! The files that every compartment of a run sees. None is written while a compartment that sees it lives.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Role, TRUSTED_CERTIFICATES, scratch};
+use rustix::mount::MountFlags;
+
+use super::{Role, TRUSTED_CERTIFICATES, mounts, scratch};
 use crate::step::Step;
 
 /// Not on the agent's own file system, whose free space a child could watch.
@@ -12,16 +14,22 @@ const FOLDER: &str = "/run/shared";
 const MODULE: &str = include_str!("../../../../sdk/python/agent/cloister_agent.py");
 pub const MODULE_INSIDE: &str = "/run/python";
 
-/// `code_for_children` keeps a copy of the code as it was claimed, since the agent can change its own.
-pub fn lay_out_shared(certificate: &str, hosts: &str, code_for_children: bool) -> io::Result<()> {
+pub fn lay_out_shared(certificate: &str, hosts: &str) -> io::Result<()> {
     fs::create_dir_all(module_folder())?;
     fs::write(module_folder().join("cloister_agent.py"), MODULE)?;
     fs::write(path("ca.pem"), certificate)?;
-    fs::write(path("hosts"), hosts)?;
-    if code_for_children {
-        copy_tree(&scratch::path("work"), &path("code")).step("copy the code for the children (raise --memory)")?;
-    }
-    Ok(())
+    fs::write(path("hosts"), hosts)
+}
+
+/// Keeps the code for children as it was claimed, since the agent can change its own.
+pub fn copy_code() -> io::Result<()> {
+    copy_tree(&scratch::path("work"), &path("code")).step("copy the code for the children (raise --memory)")
+}
+
+/// Gives later compartments the code as the first left it, with the caches that it made. That one must have ended.
+pub fn share_code() -> io::Result<()> {
+    fs::create_dir(path("code"))?;
+    mounts::bind(&scratch::path("work"), &path("code"), MountFlags::RDONLY)
 }
 
 pub fn module_folder() -> PathBuf {

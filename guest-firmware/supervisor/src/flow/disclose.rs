@@ -2,6 +2,7 @@
 //! one is needed, the log, and only then a permit.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use cloister_identity::{Digest, random};
 use cloister_policies::{Contact, Effect, Grant, Label, PartyName, Recipient, Tag, Ungranted};
@@ -30,6 +31,8 @@ pub struct Permit {
     call: Call,
     purpose: Arc<Purpose>,
     edition: u64,
+    cost: Usage,
+    charged: Instant,
 }
 
 /// What the grants say, where they do not refuse.
@@ -51,6 +54,11 @@ impl Call {
 impl Permit {
     pub fn call(&self) -> &Call {
         &self.call
+    }
+
+    /// The label that it was given for.
+    pub fn label(&self) -> &Label {
+        &self.purpose.label
     }
 }
 
@@ -109,7 +117,7 @@ impl Flow {
             // Whatever spends a use counts as a request, even if it only goes on with one.
             let cost = Usage { requests: cost.requests.max(purpose.alone.is_some().into()), ..cost };
             if self.charge(&purpose, verdict.edition, cost).await? {
-                return Ok(Permit { link, call, purpose, edition: verdict.edition });
+                return Ok(Permit { link, call, purpose, edition: verdict.edition, cost, charged: Instant::now() });
             }
         }
         Err(Denied::Unlogged(journal::failure(Declined::Stale)))
@@ -127,14 +135,21 @@ impl Flow {
         Ok(())
     }
 
+    /// For a request of which no byte was sent, so that the ledger does not say otherwise.
+    pub fn refund(&self, permit: Permit) {
+        self.terms.journal.refund(&permit.purpose, permit.cost, permit.charged);
+    }
+
     pub(super) fn decide(&self, call: &Call, label: &Label) -> Result<Verdict, Denied> {
         let ((standing, edition), policy) = (self.terms.journal.standing(), self.policy());
         let live = self.terms.live_grants(&standing);
         let everyone: Vec<_> = [Recipient::Party(call.party.clone())].into_iter().chain(call.onward.clone()).collect();
-        let granted = policy.decide(&live, label, &everyone).map_err(|Ungranted { tag, to, denial, .. }| {
-            let reason = if denial.is_some() { Reason::Denied } else { Reason::NoGrant };
-            self.refuse_by(Refusal { reason, tag: Some(tag), to: Destination::Recipient(to) }, denial.map(grant_id))
-        })?;
+        let granted = policy.decide(&live, label, &everyone, self.terms.clock.now().estimated).map_err(
+            |Ungranted { tag, to, denial, .. }| {
+                let reason = if denial.is_some() { Reason::Denied } else { Reason::NoGrant };
+                self.refuse_by(Refusal { reason, tag: Some(tag), to: Destination::Recipient(to) }, denial.map(grant_id))
+            },
+        )?;
 
         let is_new = |recipient: &Recipient| {
             let Recipient::Contact(contact) = recipient else { return false };
@@ -152,7 +167,7 @@ impl Flow {
 
     /// False if the grants have changed, so that the decision must be made again.
     async fn charge(&self, purpose: &Arc<Purpose>, edition: u64, cost: Usage) -> Result<bool, Denied> {
-        let Terms { journal, pseudonyms, .. } = &*self.terms;
+        let journal = &self.terms.journal;
         if journal.charge(purpose, cost) {
             return Ok(true);
         }
@@ -160,13 +175,14 @@ impl Flow {
             number: 0,
             tags: self.logged_tags(&purpose.label),
             party: purpose.party.clone(),
-            onward: purpose.onward.iter().map(|recipient| pseudonyms.recipient(recipient)).collect(),
+            onward: self.logged_recipients(&purpose.onward),
             grants: purpose.grants.clone(),
             approval: purpose.approval,
             bound: purpose.bound(cost),
             seconds: leases::SECONDS,
         };
-        match journal.open((self.compartment, edition), purpose.clone(), lease, cost).await {
+        match journal.open((self.compartment, edition), purpose.clone(), (lease, self.told(&purpose.label)), cost).await
+        {
             Ok(()) => Ok(true),
             Err(Declined::Stale) => Ok(false),
             Err(other) => Err(Denied::Unlogged(journal::failure(other))),
@@ -178,12 +194,13 @@ impl Terms {
     /// Whether these tags could go to the party with nobody asked and nothing spent.
     pub(super) fn goes_freely(&self, label: &Label, party: &PartyName) -> bool {
         let (standing, _) = self.journal.standing();
-        let granted = self.policy.decide(&self.live_grants(&standing), label, &[Recipient::Party(party.clone())]);
+        let (to, now) = ([Recipient::Party(party.clone())], self.clock.now().estimated);
+        let granted = self.policy.decide(&self.live_grants(&standing), label, &to, now);
         granted
             .is_ok_and(|granted| granted.ask_about.is_empty() && !granted.grants.iter().any(|grant| grant.is_limited()))
     }
 
-    fn live_grants<'a>(&'a self, standing: &'a Standing) -> Vec<&'a Grant> {
+    pub fn live_grants<'a>(&'a self, standing: &'a Standing) -> Vec<&'a Grant> {
         let (purpose, now) = (self.policy.purpose(), self.clock.now());
         let is_spent = |grant: &Grant| {
             grant.effect == Effect::Allow && grant.is_limited() && standing.spent.contains(&grant_id(grant))

@@ -3,7 +3,7 @@
 //! An agent can abandon a request at any moment, and that must never leave a message half sent. So each exchange runs
 //! in a task of its own, and they take turns.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use cloister_policies::{Label, PartyName, SecretName};
 use cloister_protocol::Failure;
 use cloister_protocol::record::{Event, Lease, Record, Usage};
 use cloister_protocol::verifier::{Declined, Detail, Granted, Reply, Request, Secret, Standing};
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::leases::{Leases, Purpose};
 use crate::clock::Clock;
@@ -31,6 +31,7 @@ pub struct Journal {
     state: Mutex<State>,
     clock: Arc<Clock>,
     rotated: Rotated,
+    revoked: watch::Sender<BTreeSet<String>>,
 }
 
 struct Line {
@@ -72,7 +73,13 @@ impl Journal {
             state: Mutex::new(State { standing: standing.into(), ..State::default() }),
             clock,
             rotated,
+            revoked: watch::Sender::default(),
         })
+    }
+
+    /// The names of the agents that are cut off.
+    pub fn revoked(&self) -> watch::Receiver<BTreeSet<String>> {
+        self.revoked.subscribe()
     }
 
     pub fn standing(&self) -> (Arc<Standing>, u64) {
@@ -113,12 +120,17 @@ impl Journal {
         state.halted.is_none() && state.leases.charge(purpose, cost, Instant::now())
     }
 
-    /// Logs `lease` under the next number, and takes `cost` from it. `edition` is that of the grants it rests on.
+    pub fn refund(&self, purpose: &Purpose, cost: Usage, charged: Instant) {
+        lock(&self.state).leases.refund(purpose, cost, charged);
+    }
+
+    /// Logs `lease` under the next number, and takes `cost` from it. `edition` is that of the grants it rests on, and
+    /// `told` is what its party will be remembered to know.
     pub async fn open(
         self: &Arc<Self>,
         (compartment, edition): (u32, u64),
         purpose: Arc<Purpose>,
-        lease: Lease,
+        (lease, told): (Lease, Label),
         cost: Usage,
     ) -> Result<(), Declined> {
         self.in_turn(async move |this, mut line| {
@@ -134,9 +146,8 @@ impl Journal {
                 state.notes.extend(state.leases.close_spent(&purpose, asked).into_iter().map(|closed| (0, closed)));
                 state.leases.next_number()
             };
-            let (opened, told) =
-                (Event::LeaseOpened(Lease { number, ..lease }), Detail::Told((*purpose.label).clone()));
-            this.append(&mut line, Some((compartment, opened, told))).await?;
+            let opened = Event::LeaseOpened(Lease { number, ..lease });
+            this.append(&mut line, Some((compartment, opened, Detail::Told(told)))).await?;
             let mut state = lock(&this.state);
             state.leases.add(purpose.clone(), bound, asked);
             let overfull = || Declined::Failed(Failure::new("more was sent at once than a lease holds"));
@@ -235,8 +246,9 @@ impl Journal {
         outcome
     }
 
-    fn absorb(&self, Reply { now, standing, secrets, outcome }: Reply) -> Result<Granted, Declined> {
+    fn absorb(&self, Reply { now, standing, secrets, revoked, outcome }: Reply) -> Result<Granted, Declined> {
         self.clock.set(now);
+        revoked.map(|revoked| self.revoked.send_replace(revoked));
         if !secrets.is_empty() {
             (self.rotated)(secrets);
         }
@@ -287,13 +299,15 @@ mod tests {
         let bound = purpose.bound(REQUEST);
         let lease =
             Lease { number: 0, tags: vec![], party, onward: vec![], grants: vec![], approval: None, bound, seconds: 1 };
-        journal.open((0, 0), purpose, lease, REQUEST).await.map_err(|declined| failure(declined).0)
+        journal.open((0, 0), purpose, (lease, Label::default()), REQUEST).await.map_err(|declined| failure(declined).0)
     }
 
     /// Gives the number of records that it was sent.
     async fn reply(verifier: &mut DuplexStream, outcome: Result<Granted, Declined>) -> usize {
         let Request::Log { records, .. } = frame::read(verifier).await.unwrap() else { panic!() };
-        frame::write(verifier, &Reply { now: 1, standing: None, secrets: BTreeMap::new(), outcome }).await.unwrap();
+        frame::write(verifier, &Reply { now: 1, standing: None, secrets: BTreeMap::new(), revoked: None, outcome })
+            .await
+            .unwrap();
         records.len()
     }
 

@@ -34,6 +34,7 @@ struct Lease {
     number: u64,
     bound: Usage,
     used: Usage,
+    added: Instant,
     expires: Instant,
 }
 
@@ -53,6 +54,13 @@ impl Leases {
         lease.map(|lease| lease.used = lease.used.plus(cost)).is_some()
     }
 
+    /// If the lease has been closed meanwhile, the cost stands.
+    pub fn refund(&mut self, purpose: &Purpose, cost: Usage, charged: Instant) {
+        if let Some(lease) = self.open.get_mut(purpose).filter(|lease| lease.added <= charged) {
+            lease.used = lease.used.minus(cost);
+        }
+    }
+
     pub fn next_number(&self) -> u64 {
         self.opened
     }
@@ -60,7 +68,10 @@ impl Leases {
     /// `asked` is when the verifier was asked, so that a host that delays the answer cannot lengthen the lease.
     pub fn add(&mut self, purpose: Arc<Purpose>, bound: Usage, asked: Instant) {
         let expires = asked + Duration::from_secs(SECONDS.into());
-        self.open.insert(purpose, Lease { number: self.opened, bound, used: Usage::default(), expires });
+        self.open.insert(
+            purpose,
+            Lease { number: self.opened, bound, used: Usage::default(), added: Instant::now(), expires },
+        );
         self.opened += 1;
     }
 

@@ -1,9 +1,11 @@
 //! A compartment's label, and how it rises. [`disclose`] is the one decision that everything leaving it passes.
 
 mod ask;
+mod calls;
 mod disclose;
 mod journal;
 mod leases;
+mod logged;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,19 +14,23 @@ use std::sync::{Arc, Mutex};
 use cloister_identity::{Did, Digest};
 use cloister_policies::{Ceiling, Excess, Label, Origin, Parameters, PartyName, Policy, Recipient, Tag};
 use cloister_protocol::Failure;
-use cloister_protocol::record::{Event, LoggedParty, LoggedTag, PseudonymKey, Reason, Source};
+use cloister_protocol::record::{Event, PseudonymKey, Reason, Source};
 use cloister_protocol::verifier::{Declined, Detail};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 
 pub use self::ask::Shown;
+use self::calls::Calls;
+pub use self::calls::keeps_pace;
 pub use self::disclose::{Call, Permit};
 pub use self::journal::Journal;
+use self::logged::Noted;
 use crate::clock::Clock;
 use crate::tasks::lock;
 
 /// Every refusal is logged, so without a limit an agent could fill the owner's disk.
 const MAX_REFUSALS: u32 = 1000;
+const MAX_CONSENTS: usize = 128;
 
 /// What all of a run's compartments are held to.
 pub struct Terms {
@@ -50,13 +56,14 @@ pub struct Flow {
     compartment: u32,
     ceiling: Ceiling,
     state: Mutex<State>,
+    noted: Noted,
     too_many_refusals: Notify,
 }
 
-#[derive(Default)]
 struct State {
     label: Arc<Label>,
     exchanges: HashMap<PartyName, Exchanges>,
+    calls: Calls,
     refusals: u32,
     ended: bool,
 }
@@ -99,7 +106,12 @@ pub enum Destination {
 impl Flow {
     /// The agent's.
     pub fn first(terms: Arc<Terms>) -> Arc<Self> {
-        Self::new(&terms, 0, Arc::default(), terms.ceiling.clone())
+        Self::new(&terms, 0, Arc::default(), terms.ceiling.clone(), None)
+    }
+
+    /// For one of a server's conversations, which starts from the files that this compartment left.
+    pub fn conversation(&self) -> Arc<Self> {
+        Self::new(&self.terms, self.next_compartment(), self.label(), self.terms.ceiling.clone(), None)
     }
 
     /// A child's. It starts with this one's label, and the label that comes with it is that of its result.
@@ -110,17 +122,17 @@ impl Flow {
         result.join(declared);
         // A label that has been widened can be above its ceiling, and that must not lift the child's.
         let tags = own.tags().filter(|tag| self.is_under_ceiling(tag)).chain(declared.tags()).cloned().collect();
-        let ceiling = Ceiling::Some { tags, untrusted: !result.is_trusted() };
-        let child = self.terms.counts.children.fetch_add(1, Ordering::Relaxed) + 1;
-        self.note(Event::Spawned { child, ceiling: self.logged_tags(&result) });
-        Ok((Self::new(&self.terms, child, own, ceiling), result))
+        let ceiling = Ceiling::Some { tags, untrusted: !result.is_trusted(), foreign: false };
+        let child = self.next_compartment();
+        self.note_spawn(child, &result);
+        Ok((Self::new(&self.terms, child, own, ceiling, Some(self)), result))
     }
 
     /// Stands in for this compartment in one call that carries sealed values, and takes that call's label in its place.
     pub fn courier(&self, sealed: &Label) -> Arc<Self> {
         let mut label = Label::clone(&self.label());
         label.join(sealed);
-        Self::new(&self.terms, self.compartment, label.into(), self.terms.ceiling.clone())
+        Self::new(&self.terms, self.compartment, label.into(), self.terms.ceiling.clone(), Some(self))
     }
 
     pub fn policy(&self) -> &Policy {
@@ -149,24 +161,34 @@ impl Flow {
         if before.includes(added) {
             return Ok(());
         }
-        let new = Label::from_iter(added.tags().filter(|tag| !before.holds(tag)).cloned());
+        let mut new = Label::from_iter(added.tags().filter(|tag| !before.holds(tag)).cloned());
+        Arc::make_mut(&mut lock(&self.state).label).join(added);
         for tag in self.logged_tags(&new) {
             self.note(Event::Read { tag, from: from.clone() });
         }
         if before.is_trusted() && !added.is_trusted() {
             self.note(Event::Distrusted { from: from.clone() });
         }
-        let State { label, exchanges, .. } = &mut *lock(&self.state);
-        Arc::make_mut(label).join(added);
+        // A new consent can narrow where an old tag goes.
+        new.join(&self.label().foreign());
         // Even whether an open request is finished or abandoned would tell its party something. The party that the
         // data came from has it already.
-        for (party, exchanges) in exchanges {
-            let is_source = matches!(&from, Source::Reply(source) | Source::Memory(source) if source == party);
+        for (party, exchanges) in &mut lock(&self.state).exchanges {
+            let is_source = matches!(&from, Source::Reply(source) | Source::Memory(source) | Source::Peer(source) if source == party);
             if !is_source && !self.terms.goes_freely(&new, party) {
                 *exchanges = Exchanges { tasks: JoinSet::new(), cuts: exchanges.cuts + 1 };
             }
         }
         Ok(())
+    }
+
+    /// As [`Self::raise`], for a peer's envelope. Consents are never merged, so their number needs a limit.
+    pub fn receive(&self, added: &Label, from: Source) -> Result<(), Denied> {
+        let own = self.label();
+        if !own.includes(added) && own.consents().count() + added.consents().count() > MAX_CONSENTS {
+            return Err(self.refuse(Reason::OverCeiling, None, Destination::Compartment));
+        }
+        self.raise(added, from)
     }
 
     /// Call this with part of a reply in hand: the party was told nothing that it could hold before the ledger knew.
@@ -177,6 +199,7 @@ impl Flow {
 
     /// Spends `millibits` of the budget of each tag of `result` that the compartment has not read.
     pub async fn declassify(&self, result: &Label, millibits: u32) -> Result<(), Denied> {
+        self.may_tell_owner()?;
         let own = self.label();
         let tags: Vec<_> = result.tags().filter(|tag| !own.holds(tag)).cloned().collect();
         let over = |tag: Option<&Tag>| self.refuse(Reason::OverBudget, tag.cloned(), Destination::Compartment);
@@ -208,14 +231,6 @@ impl Flow {
         }
     }
 
-    pub fn note(&self, event: Event) {
-        self.terms.journal.note(self.compartment, event);
-    }
-
-    pub fn logged_tags(&self, label: &Label) -> Vec<LoggedTag> {
-        self.terms.pseudonyms.logged_tags(self.policy(), label)
-    }
-
     /// Runs part of an exchange with a party for as long as the label allows that party. Otherwise it is dropped.
     pub fn exchange(&self, link: &Link, task: impl Future<Output = ()> + Send + 'static) -> Option<AbortHandle> {
         let mut state = lock(&self.state);
@@ -235,9 +250,23 @@ impl Flow {
         self.too_many_refusals.notified().await;
     }
 
-    fn new(terms: &Arc<Terms>, compartment: u32, label: Arc<Label>, ceiling: Ceiling) -> Arc<Self> {
-        let state = Mutex::new(State { label, ..State::default() });
-        Arc::new(Self { terms: terms.clone(), compartment, ceiling, state, too_many_refusals: Notify::new() })
+    fn new(
+        terms: &Arc<Terms>,
+        compartment: u32,
+        label: Arc<Label>,
+        ceiling: Ceiling,
+        parent: Option<&Self>,
+    ) -> Arc<Self> {
+        let (calls, noted) = match parent {
+            Some(parent) => (lock(&parent.state).calls.inherited(), parent.noted.clone()),
+            None => (Calls::new(terms.policy.agent()), Noted::default()),
+        };
+        let state = Mutex::new(State { label, exchanges: HashMap::new(), calls, refusals: 0, ended: false });
+        Arc::new(Self { terms: terms.clone(), compartment, ceiling, state, noted, too_many_refusals: Notify::new() })
+    }
+
+    fn next_compartment(&self) -> u32 {
+        self.terms.counts.children.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     fn link(&self, party: &PartyName) -> Link {
@@ -260,15 +289,7 @@ impl Flow {
 
     fn refuse_by(&self, refusal: Refusal, grant: Option<Digest>) -> Denied {
         self.count_refusal();
-        let pseudonyms = &self.terms.pseudonyms;
-        let party = match &refusal.to {
-            Destination::Recipient(Recipient::Party(party)) => LoggedParty::Declared(party.clone()),
-            Destination::Recipient(other) => LoggedParty::Onward(pseudonyms.recipient(other)),
-            Destination::Undeclared(origin) => LoggedParty::Undeclared(pseudonyms.origin(origin)),
-            Destination::Compartment => LoggedParty::Compartment,
-        };
-        let tag = refusal.tag.as_ref().map(|tag| pseudonyms.logged_tag(self.policy(), tag));
-        self.note(Event::Refused { reason: refusal.reason, tag, party, grant });
+        self.note_refusal(&refusal, grant);
         Denied::Refused(refusal)
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use bytes::Bytes;
-use cloister_policies::Tag;
+use cloister_policies::{PartyName, Tag};
+use cloister_protocol::peer::Rebuff;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
@@ -21,6 +22,8 @@ pub type Answer = Response<AnswerBody>;
 #[derive(Debug)]
 pub enum Stopped {
     Denied(Denied),
+    /// No channel was opened to this peer, so nothing was sent.
+    Rebuffed(PartyName, Rebuff),
     Failed(StatusCode, String),
 }
 
@@ -52,6 +55,7 @@ impl Stopped {
             Self::Failed(status, why) => {
                 return said(status, json!({ "error": format!("cloister gateway: {why}") }), &why);
             }
+            Self::Rebuffed(peer, rebuff) => (None, Some(peer.to_string()), rebuff.to_string()),
             Self::Denied(Denied::Unlogged(failure)) => (None, None, failure.to_string()),
             Self::Denied(Denied::Refused(Refusal { reason, tag, to })) => {
                 let party = match to {

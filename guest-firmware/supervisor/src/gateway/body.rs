@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -9,18 +10,20 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::Gateway;
 use super::answers::Stopped;
 
 /// The largest body that is read whole.
 pub const MAX_WHOLE: usize = 16 << 20;
 /// The longest request line and headers.
 pub const MAX_HEAD: usize = 128 << 10;
-pub const BUFFERS_KIB: usize = 2 * ((MAX_HEAD + MAX_WHOLE) >> 10);
+const BUFFERS_KIB: usize = 2 * ((MAX_HEAD + MAX_WHOLE) >> 10);
 
-/// An agent's request body.
+/// One sender's quota for bodies that must be read whole, in kibibytes.
+pub struct Buffers(Arc<Semaphore>);
+
+/// A request's body.
 pub enum Sent {
     Unread(Incoming),
     Whole(Bytes),
@@ -29,7 +32,13 @@ pub enum Sent {
 /// A body whose pieces come from a task. `None` marks its end, so that a task that stops short is no clean end.
 pub struct Piped(Option<mpsc::Receiver<Option<Bytes>>>);
 
-impl Gateway {
+impl Default for Buffers {
+    fn default() -> Self {
+        Self(Semaphore::new(BUFFERS_KIB).into())
+    }
+}
+
+impl Buffers {
     /// The permit stands for the memory that the request takes.
     pub async fn read_whole(
         &self,
@@ -51,7 +60,7 @@ impl Gateway {
             .filter(|most| *most <= limit)
             .ok_or_else(too_large)?;
         let (room, mut bytes) =
-            (self.buffers.clone().acquire_many_owned((MAX_HEAD + most).div_ceil(1024) as u32).await.ok(), Vec::new());
+            (self.0.clone().acquire_many_owned((MAX_HEAD + most).div_ceil(1024) as u32).await.ok(), Vec::new());
         while let Some(frame) = body.frame().await {
             bytes.extend_from_slice(&frame.map_err(Stopped::bad_request)?.into_data().unwrap_or_default());
             if bytes.len() > limit {

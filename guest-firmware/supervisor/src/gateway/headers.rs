@@ -1,6 +1,7 @@
 //! Keeps what is about one connection, or about routing, from crossing the gateway.
 
 use cloister_policies::Origin;
+use cloister_protocol::peer::HEADER_PREFIX;
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
@@ -70,6 +71,16 @@ pub fn retain(headers: &mut HeaderMap, keep: impl Fn(&str) -> bool) {
     }
 }
 
+/// Takes out those that only a supervisor may write.
+pub fn strip_own(headers: &mut HeaderMap) {
+    retain(headers, |name| !name.replace('_', "-").starts_with(HEADER_PREFIX));
+}
+
+/// A value that cannot stand in a header is left out.
+pub fn set(headers: &mut HeaderMap, name: &'static str, value: impl TryInto<HeaderValue>) {
+    headers.extend(value.try_into().ok().map(|value| (HeaderName::from_static(name), value)));
+}
+
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
     let listed =
         headers.get_all(header::CONNECTION).iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
@@ -81,6 +92,10 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
 
 /// The bytes of a request's head that the agent chose.
 pub fn size(head: &Parts) -> u64 {
-    let headers: usize = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    (head.method.as_str().len() + head.uri.path_and_query().map_or(0, |target| target.as_str().len()) + headers) as u64
+    let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+    (head.method.as_str().len() + target + length(&head.headers)) as u64
+}
+
+pub fn length(headers: &HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum()
 }

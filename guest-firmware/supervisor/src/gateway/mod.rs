@@ -6,9 +6,10 @@ mod authority;
 pub mod body;
 mod clients;
 mod door;
-mod headers;
+pub mod headers;
 mod model;
 mod names;
+mod peers;
 mod pipeline;
 mod reply;
 pub mod sealing;
@@ -17,12 +18,13 @@ mod upstream;
 mod websocket;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Semaphore;
 
 pub use self::authority::Authority;
+use self::body::Buffers;
 pub use self::names::Names;
 use self::upstream::Upstreams;
 use crate::api::Vault;
@@ -32,21 +34,23 @@ use crate::compartment::{DOOR, TRUSTED_CERTIFICATES};
 use crate::dial::Dialer;
 use crate::flow::Flow;
 use crate::handles::Handles;
+use crate::peers::Society;
 use crate::tasks::Background;
 
 /// For work that can take a whole body's memory, where that is not known beforehand.
 const AT_ONCE: usize = 4;
 
-/// What all of a run's gateways use.
+/// What the gateways of a run use or, in a server, those of one conversation.
 pub struct Services {
-    pub authority: Authority,
-    pub names: Names,
+    pub authority: Arc<Authority>,
+    pub names: Arc<Names>,
     pub broker: Arc<Broker>,
     pub dialer: Arc<Dialer>,
+    pub society: Arc<Society>,
+    pub vault: Arc<Vault>,
+    /// Set once the code that further compartments start from is laid out.
+    pub nursery: Arc<OnceLock<Nursery>>,
     pub handles: Handles,
-    pub vault: Vault,
-    /// `None` unless the policy allows children.
-    pub nursery: Option<Nursery>,
     pub background: Background,
 }
 
@@ -56,8 +60,7 @@ pub struct Gateway {
     pub flow: Arc<Flow>,
     pub brood: Brood,
     upstreams: Arc<Upstreams>,
-    /// Kibibytes, for bodies that must be read whole.
-    buffers: Arc<Semaphore>,
+    pub buffers: Buffers,
     /// For couriers, whose requests are filled in.
     couriers: Arc<Semaphore>,
     /// For long replies that must be read whole.
@@ -66,15 +69,32 @@ pub struct Gateway {
     deferred: AtomicUsize,
 }
 
+impl Services {
+    /// The same, with handles and background work that end with one conversation.
+    pub fn apart(&self, handles: Handles) -> Arc<Self> {
+        Arc::new(Self {
+            authority: self.authority.clone(),
+            names: self.names.clone(),
+            broker: self.broker.clone(),
+            dialer: self.dialer.clone(),
+            society: self.society.clone(),
+            vault: self.vault.clone(),
+            nursery: self.nursery.clone(),
+            handles,
+            background: Background::default(),
+        })
+    }
+}
+
 impl Gateway {
     pub fn new(services: Arc<Services>, flow: Arc<Flow>, brood: Brood) -> Arc<Self> {
-        let upstreams = Upstreams::new(flow.clone(), services.dialer.clone());
+        let upstreams = Upstreams::new(flow.clone(), services.dialer.clone(), services.society.clone());
         Arc::new(Self {
             services,
             flow,
             brood,
             upstreams,
-            buffers: Semaphore::new(body::BUFFERS_KIB).into(),
+            buffers: Buffers::default(),
             couriers: Semaphore::new(AT_ONCE).into(),
             sealings: Semaphore::new(AT_ONCE),
             deferred: 0.into(),

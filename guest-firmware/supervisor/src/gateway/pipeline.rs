@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use cloister_policies::{Credential, Label, Matched, Memory, Origin, Party, PartyName, WEBSOCKET};
+use cloister_policies::{Credential, Label, Matched, Memory, Origin, Party, PartyName, Peer, WEBSOCKET};
 use cloister_protocol::approval;
 use cloister_protocol::record::{Reason, Usage};
 use http::request::Parts;
@@ -30,6 +30,7 @@ const MAX_TARGET: usize = 15 << 10;
 pub struct Routed<'a> {
     pub name: &'a PartyName,
     pub party: &'a Party,
+    pub peer: Option<&'a Peer>,
     pub matched: Matched<'a>,
     pub head: Parts,
     pub call: Call,
@@ -50,6 +51,7 @@ impl Gateway {
                 return self.answer_itself(&head, &mut sent).await;
             }
             let routed = self.route(&origin, head, upgrade)?;
+            routed.peer.map(|_| self.flow.count_call(routed.name)).transpose()?;
             if routed.matched.route.reads_requests() {
                 return self.send_with_slots(routed, &mut sent).await;
             }
@@ -76,10 +78,12 @@ impl Gateway {
             return Err(self.flow.refuse(Reason::Undeclared, None, Destination::Undeclared(origin.clone())).into());
         };
         let refuse = |reason| Stopped::from(self.flow.refuse(reason, None, name.into()));
-        // A tunnel cannot be judged, and an echo would hand the agent a secret.
-        if ["CONNECT", "TRACE", "TRACK", WEBSOCKET]
-            .iter()
-            .any(|method| head.method.as_str().eq_ignore_ascii_case(method))
+        let peer = self.flow.policy().peers().get(name);
+        // A tunnel cannot be judged, an echo would hand the agent a secret, and a WebSocket's messages have no envelope.
+        if peer.is_some() && upgrade.is_some()
+            || ["CONNECT", "TRACE", "TRACK", WEBSOCKET]
+                .iter()
+                .any(|method| head.method.as_str().eq_ignore_ascii_case(method))
         {
             return Err(refuse(Reason::UnsupportedMethod));
         }
@@ -119,7 +123,7 @@ impl Gateway {
             head.headers.remove(header::RANGE);
         }
         let call = Call { consequential: route.consequential, ..Call::to(name.clone()) };
-        Ok(Routed { name, party, head, call, returns, recalls: route.memory == Memory::Opaque, upgrade, matched })
+        Ok(Routed { name, party, peer, head, call, returns, recalls: route.memory == Memory::Opaque, upgrade, matched })
     }
 
     pub(super) async fn send(self: &Arc<Self>, mut routed: Routed<'_>, sent: &mut Sent) -> Result<Answer, Stopped> {
@@ -127,8 +131,9 @@ impl Gateway {
         let asks = self.flow.check(&routed.call)?.needs_approval();
         let writes_to_key = routed.writes_to_key(sent);
         let mut _room = None;
-        if asks || writes_to_key || routed.party.api.is_some() || Broker::signs_body(routed.party, &routed.head) {
-            _room = self.read_whole(sent, if asks { approval::MAX_BODY } else { MAX_WHOLE }).await?.1;
+        let is_read = routed.party.api.is_some() || routed.peer.is_some();
+        if asks || writes_to_key || is_read || Broker::signs_body(routed.party, &routed.head) {
+            _room = self.buffers.read_whole(sent, if asks { approval::MAX_BODY } else { MAX_WHOLE }).await?.1;
         }
         if let Some(body) = sent.whole() {
             headers::set_length(&mut routed.head, body.len());
@@ -146,6 +151,7 @@ impl Gateway {
         let filled =
             self.services.broker.fill_in(&mut head, (routed.name, routed.party), body, self.flow.terms.clock.date());
         filled.await.map_err(Stopped::bad_gateway)?;
+        self.address_peer(&routed, &permit, &mut head, body)?;
         match routed.upgrade.take() {
             Some(upgrade) => self.open_websocket(&routed, permit, head, upgrade).await,
             None => {

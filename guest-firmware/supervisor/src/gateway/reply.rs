@@ -77,6 +77,7 @@ impl Gateway {
         response: Response<Incoming>,
     ) -> Result<Answer, Stopped> {
         let (mut head, body) = response.into_parts();
+        self.open_envelope(routed, &mut head.headers)?;
         headers::strip_hop_by_hop(&mut head.headers);
         head.extensions.clear();
         head.version = http::Version::HTTP_11;

@@ -46,7 +46,7 @@ impl Gateway {
         mut routed: Routed<'_>,
         sent: &mut Sent,
     ) -> Result<Answer, Stopped> {
-        let (body, room) = self.read_whole(sent, MAX_WHOLE).await?;
+        let (body, room) = self.buffers.read_whole(sent, MAX_WHOLE).await?;
         let slots = Json::parse(&body).and_then(|json| Slots::find(json, routed.matched.route, &self.services.handles));
         let slots = slots.ok_or_else(|| self.flow.refuse(Reason::Unreadable, None, routed.name.into()))?;
         headers::insist_on_json(&mut routed.head);

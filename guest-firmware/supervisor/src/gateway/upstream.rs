@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cloister_policies::PartyName;
+use cloister_protocol::peer::Rebuff;
 use http::request::Parts;
 use http::{Request, Response, Uri, header};
 use http_body_util::BodyExt;
@@ -19,6 +20,7 @@ use super::answers::Stopped;
 use super::body::{Piped, Sent};
 use crate::dial::{Connection, Dialer};
 use crate::flow::{Denied, Flow, Link, Permit};
+use crate::peers::{Bond, Society};
 use crate::step::Step;
 use crate::tasks::{AbortOnDrop, lock};
 
@@ -28,11 +30,13 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Upstreams {
     flow: Arc<Flow>,
     dialer: Arc<Dialer>,
+    society: Arc<Society>,
     idle: Mutex<Vec<(PartyName, Sender)>>,
 }
 
 enum Sender {
-    One(http1::SendRequest<Piped>),
+    /// With its bond, if it is a channel to a peer.
+    One(http1::SendRequest<Piped>, Option<Bond>),
     /// With the scheme and authority that each request must name.
     Two(http2::SendRequest<Piped>, Uri),
 }
@@ -42,8 +46,8 @@ enum Sender {
 struct Exchange(Arc<Flow>, Link);
 
 impl Upstreams {
-    pub fn new(flow: Arc<Flow>, dialer: Arc<Dialer>) -> Arc<Self> {
-        Arc::new(Self { flow, dialer, idle: Mutex::default() })
+    pub fn new(flow: Arc<Flow>, dialer: Arc<Dialer>, society: Arc<Society>) -> Arc<Self> {
+        Arc::new(Self { flow, dialer, society, idle: Mutex::default() })
     }
 
     pub async fn send(
@@ -54,17 +58,22 @@ impl Upstreams {
     ) -> Result<Response<Incoming>, Stopped> {
         let (link, (refuse, mut refused)) = (permit.link.clone(), oneshot::channel());
         let call = permit.call().clone();
-        let body = match sent {
-            Sent::Whole(bytes) => bytes.into(),
+        let (body, unspent) = match sent {
+            Sent::Whole(bytes) => (bytes.into(), Some(permit)),
             Sent::Unread(body) => {
                 let (pieces, piped) = Piped::new();
                 let judged = judge(self.flow.clone(), permit, body, pieces, refuse);
                 self.flow.exchange(&link, judged);
-                piped
+                (piped, None)
             }
         };
         match self.exchange(&link, Request::from_parts(head, body)).await {
             Ok(response) => Ok(response),
+            Err(rebuffed @ Stopped::Rebuffed(..)) => {
+                unspent.into_iter().for_each(|permit| self.flow.refund(permit));
+                self.flow.count_refusal();
+                Err(rebuffed)
+            }
             Err(failure) => {
                 // If it was cut off because the label rose or the ledger went, that is the answer.
                 refused.try_recv().map_or_else(|_| self.flow.check(&call).map(drop), Err)?;
@@ -83,11 +92,15 @@ impl Upstreams {
         let task = self.flow.exchange(link, async move { drop(reply.send(this.round_trip(&own_link, request).await)) });
         let _abandon_with_the_agent = task.map(AbortOnDrop);
         let response = replied.await.unwrap_or_else(|_| Err(io::Error::other("the request was cut off")));
-        response.map_err(|error| Stopped::bad_gateway(format_args!("{}: {error}", link.party())))
+        response.map_err(|error| match error.downcast::<Rebuff>() {
+            Ok(rebuff) => Stopped::Rebuffed(link.party().clone(), rebuff),
+            Err(error) => Stopped::bad_gateway(format_args!("{}: {error}", link.party())),
+        })
     }
 
     async fn round_trip(self: Arc<Self>, link: &Link, mut request: Request<Piped>) -> io::Result<Response<Incoming>> {
         let upgrades = request.headers().contains_key(header::UPGRADE);
+        self.society.check_ordinary(link.party()).map_err(io::Error::other)?;
         loop {
             let kept = if upgrades { None } else { self.take_idle(link.party()) };
             let was_kept = kept.is_some();
@@ -104,7 +117,7 @@ impl Upstreams {
                 }
                 Err(mut failed) => match failed.take_message() {
                     // The party had closed it, and nothing was sent.
-                    Some(unsent) if was_kept && matches!(sender, Sender::One(_)) => request = unsent,
+                    Some(unsent) if was_kept && matches!(sender, Sender::One(..)) => request = unsent,
                     _ => {
                         let error = failed.into_error();
                         // Only our own words: HTTP/2 lets a party put text in an error.
@@ -119,7 +132,12 @@ impl Upstreams {
     async fn connect(&self, link: &Link, offer_http2: bool) -> io::Result<Sender> {
         let party = self.flow.policy().parties().get(link.party()).ok_or(io::ErrorKind::NotFound)?;
         let origin = party.url.origin();
-        let Connection { stream, is_http2 } = self.dialer.connect(origin, party.ca.as_deref(), offer_http2).await?;
+        let (Connection { stream, is_http2 }, bond) = if self.flow.policy().attested_peer(link.party()).is_some() {
+            let (stream, bond) = self.society.call(link.party(), origin).await?;
+            (Connection { stream: Box::new(stream), is_http2: false }, Some(bond))
+        } else {
+            (self.dialer.connect(origin, party.ca.as_deref(), offer_http2).await?, None)
+        };
         if is_http2 {
             let mut builder = http2::Builder::new(Exchange(self.flow.clone(), link.clone()));
             let handshake = builder
@@ -132,8 +150,15 @@ impl Upstreams {
         }
         let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.step("start HTTP")?;
-        self.flow.exchange(link, async move { drop(connection.with_upgrades().await) });
-        Ok(Sender::One(sender))
+        let ended = bond.clone().map(Bond::ended);
+        self.flow.exchange(link, async move {
+            let ended = async { ended?.await.into() };
+            tokio::select! {
+                _ = connection.with_upgrades() => {}
+                Some(()) = ended => {}
+            }
+        });
+        Ok(Sender::One(sender, bond))
     }
 
     fn take_idle(&self, party: &PartyName) -> Option<Sender> {
@@ -143,7 +168,7 @@ impl Upstreams {
     }
 
     async fn keep(self: Arc<Self>, party: PartyName, mut sender: Sender) {
-        if let Sender::One(sender) = &mut sender
+        if let Sender::One(sender, _) = &mut sender
             && sender.ready().await.is_err()
         {
             return;
@@ -159,7 +184,7 @@ impl Upstreams {
 impl Sender {
     async fn send(&mut self, mut request: Request<Piped>) -> Result<Response<Incoming>, TrySendError<Request<Piped>>> {
         match self {
-            Self::One(sender) => sender.try_send_request(request).await,
+            Self::One(sender, _) => sender.try_send_request(request).await,
             Self::Two(sender, origin) => {
                 request.headers_mut().remove(header::HOST);
                 let mut whole = origin.clone().into_parts();
@@ -172,7 +197,7 @@ impl Sender {
 
     fn is_closed(&self) -> bool {
         match self {
-            Self::One(sender) => sender.is_closed(),
+            Self::One(sender, bond) => sender.is_closed() || bond.as_ref().is_some_and(|bond| !bond.is_young()),
             Self::Two(sender, _) => sender.is_closed(),
         }
     }

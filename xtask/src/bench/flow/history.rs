@@ -9,7 +9,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use cloister_identity::{Digest, Signed, SigningKey, random};
 use cloister_policies::{Label, PartyName, Policy, Tag, source};
-use cloister_protocol::record::{Event, Lease, PseudonymKey, Record, Usage};
+use cloister_protocol::record::{Event, Lease, LoggedTag, PseudonymKey, Record, Usage};
 use cloister_protocol::verifier::grant_id;
 use cloister_verifier::Verifier;
 
@@ -62,7 +62,7 @@ fn one_run(
         let label = policy.label_of_given(&category.about(&customer.to_string())?);
         let event = Event::LeaseOpened(Lease {
             number,
-            tags: pseudonyms.logged_tags(policy, &label),
+            tags: label.tags().map(|tag| LoggedTag::new(policy, tag, Some(&pseudonyms))).collect(),
             party: party.clone(),
             onward: Vec::new(),
             grants: grants.last().copied().into_iter().collect(),

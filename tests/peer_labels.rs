@@ -1,0 +1,236 @@
+//! Labels cross the hop. Every agent here does whatever it is told, and each belongs to another owner.
+
+use serde_json::{Value, json};
+
+use crate::support::{BACKENDS, Org, files_holding, finish, holds, reply};
+
+const WITHHELD: &str = "403 cloister gateway: the reply is withheld";
+
+fn sent_to(run: &Value) -> Vec<String> {
+    let each = run["disclosures"].as_array().unwrap().iter().filter(|it| it["tags"] != json!([]));
+    each.map(|it| it["party"].as_str().unwrap().to_owned()).collect()
+}
+
+/// Leak case 16, between an SEV-SNP and a TDX sandbox.
+#[test]
+fn a_peer_passes_data_on_only_where_its_sender_said() {
+    for backend in BACKENDS {
+        let (mut guest, hotel) =
+            (Org::on(backend, "guest", ""), Org::on(backend, "hotel", "[allow]\n'*' = ['ads', 'caller']"));
+        guest.options.push("--tee=tdx".into());
+        guest.befriend(&hotel, "'customer.record' = ['hotel', 'hotel/till', 'caller']");
+        let server = hotel.serve();
+        let said = guest.run(
+            r#"
+            print(tell("hotel", "yield verdict(ANALYTICS, 'hello')"))
+            record = read()
+            print(tell("hotel", "yield verdict(INSURER, data); yield verdict(ANALYTICS, data); yield data", record))
+            print(tell("hotel", "yield verdict(ANALYTICS, 'nothing private'); yield verdict(STRANGER, data)", record))
+            print(verdict(ANALYTICS, record))
+            "#,
+        );
+        let record = &guest.scene.record;
+        assert_eq!(
+            said,
+            ["200", &format!("200 | no grant | {record}"), "no grant | undeclared destination", "no grant"]
+        );
+        assert_eq!(hotel.scene.insurer.bodies(), [record.clone()]);
+        assert_eq!(hotel.scene.analytics.bodies(), ["hello"]);
+        assert_eq!((guest.scene.analytics.connections(), hotel.scene.stranger.connections()), (0, 0));
+        assert!(!holds(hotel.tap.both_ways(), record));
+
+        server.stop();
+        let (sender, receiver) = (guest.scene.audit()["runs"][0].take(), hotel.scene.audit()["runs"][0].take());
+        let met = |run: &Value| [&run["peers"][0]["sandbox"], &run["peers"][0]["owner"]].map(Value::clone);
+        assert_eq!(met(&sender), [receiver["sandbox"].clone(), hotel.did().into()]);
+        assert_eq!(met(&receiver), [sender["sandbox"].clone(), guest.did().into()]);
+        assert!(sender["peers"][0]["measurement"].as_str().unwrap().starts_with("snp:"));
+        assert!(receiver["peers"][0]["measurement"].as_str().unwrap().starts_with("tdx:"));
+        assert_eq!(
+            (sent_to(&sender), sent_to(&receiver)),
+            (vec!["caller".into(), "hotel".into()], vec!["guest".into(), "till".into()])
+        );
+        assert_eq!(
+            receiver["read"],
+            json!([{ "declared": format!("{}/customer.record", guest.did()), "foreign": true }])
+        );
+        assert_eq!((&receiver["sealed"], &receiver["conversations"]), (&json!(true), &json!({ "guest": 1 })));
+    }
+}
+
+#[test]
+fn a_peer_with_no_grant_gets_nothing_and_no_ordinary_one_can_be_held_to_any() {
+    let (guest, hotel) = (Org::new("guest", ""), Org::new("hotel", ""));
+    guest.befriend(&hotel, "'customer.record' = ['caller', 'hotel/till']");
+    let _server = hotel.serve();
+    assert_eq!(guest.run("print(tell('hotel', 'yield 1', read()))"), ["no grant"]);
+    assert!(hotel.tap.both_ways().is_empty());
+
+    guest.edit_policy(|policy| policy.replace("hotel/till", "ads/till"));
+    guest.does("policy check policy.toml").fails(2, &["only an attested peer"]);
+}
+
+#[test]
+fn the_receiving_owner_cannot_read_the_senders_data() {
+    for granted in [false, true] {
+        let guest = Org::new("guest", "");
+        let hotel = Org::new("hotel", "[children]\n[budgets]\n'*' = 64\n[allow]\n'*' = ['caller', 'ads']");
+        hotel.edit_policy(|policy| format!("vault = ['rooms']\n{policy}"));
+        hotel.scene.write("rooms.csv", "id,view\n1,sea\n");
+        hotel.does("vault import rooms rooms.csv --tag rooms --subject room --id id --simulate").ok();
+        hotel.does("grant add * --to ads,caller,approver").ok();
+        let to_owner = if granted { "'hotel/caller'" } else { "" };
+        guest.befriend(&hotel, &format!("'customer.record' = ['hotel', 'caller', {to_owner}]"));
+        hotel.does("grant add rooms --to guest").ok();
+        let server = hotel.serve();
+        let code = r#"
+print(data); print(data, file=sys.stderr)
+yield verdict(ANALYTICS, data)
+yield [verdict(f"http://{data}-{n}.test/") for n in range(3)][0]
+child = {"command": ["true"], "ceiling": [f"rooms@{data}"], "seconds": 0.1}
+yield verdict("http://cloister/declassifiers", {"child": child, "outcomes": 2, "default": 0})
+yield verdict(f"http://cloister/vault/rooms/{data}")
+"#;
+        guest.start(&format!("tell('hotel', {code:?}, read())")).wait();
+        let (output, record) = (server.stop(), &guest.scene.record);
+        assert_eq!(holds(output.stdout + &output.stderr, record), granted);
+        assert!(hotel.scene.analytics.received().is_empty());
+
+        let run = hotel.scene.audit()["runs"][0].take();
+        let (sandbox, bundle) =
+            (run["sandbox"].as_str().unwrap(), std::fs::read_to_string(hotel.scene.path("bundle")).unwrap());
+        let is_logged = |guess: &str| {
+            let pseudonym = hotel.does(&format!("audit pseudonym {sandbox} {guess}")).ok();
+            bundle.contains(pseudonym.trim().trim_start_matches('#'))
+        };
+        assert_eq!(is_logged(&format!("http://{record}-0.test")), granted);
+        assert_eq!(is_logged(&format!("rooms@room:{record}")), granted);
+        assert!(!is_logged(&format!("{}/customer.record@customer:42", guest.did())));
+        assert_eq!(run["declassifications"] != json!([]), granted);
+        let undeclared = run["refusals"].as_array().unwrap().iter().filter(|it| it["reason"] == "undeclared");
+        assert_eq!(undeclared.map(|it| it["count"].as_u64().unwrap()).sum::<u64>(), if granted { 3 } else { 1 });
+        assert_eq!(files_holding(hotel.scene.folder.path(), record), [""; 0].map(std::path::PathBuf::from));
+    }
+}
+
+#[test]
+fn callers_and_contexts_never_share_a_compartment() {
+    let (guest, other, hotel) = (Org::new("guest", "[children]"), Org::new("other", ""), Org::new("hotel", ""));
+    guest.befriend(&hotel, "'customer.record' = ['hotel', 'caller']");
+    other.befriend(&hotel, "");
+    let _server = hotel.serve();
+    let recall = "yield memory.get('kept'), os.path.exists('/tmp/kept'), verdict(ANALYTICS, 'hello')";
+    let said = guest.run(&format!(
+        r#"
+        child = agent.run(["python3", "agent.py", "import time; time.sleep(1); print(tell('hotel', %r))" % {recall:?}])
+        print(tell("hotel", "memory['kept'] = data; open('/tmp/kept', 'w'); yield headers['Cloister-Peer'], headers['Cloister-Agent']", read()))
+        print(tell("hotel", {recall:?}))
+        print(tell("hotel", {recall:?}, context="two"))
+        print(agent.open(child).decode().strip())
+        "#
+    ));
+    let (kept, clean) = (format!("('{}', True, 'no grant')", guest.scene.record), "(None, False, '200')");
+    assert_eq!(said, ["('guest', 'guest')", &kept, "(None, False, 'no grant')", clean]);
+    assert_eq!(other.run(&format!("print(tell('hotel', {recall:?}))")), [clean]);
+    assert_eq!(guest.run(&format!("print(tell('hotel', {recall:?}))")), [clean]);
+}
+
+#[test]
+fn an_agent_cannot_write_the_supervisors_headers() {
+    let (guest, hotel) = (Org::new("guest", "role = 'traveller'\nmay = ['book', 'pay']"), Org::new("hotel", ""));
+    guest.befriend(&hotel, "");
+    let _server = hotel.serve();
+    let said = guest.run(
+        r#"
+        forged = {"Cloister-Peer": "boss", "Cloister_Role": "boss", "Cloister-Envelope": "e30="}
+        code = "yield sorted((name.lower(), value) for name, value in headers.items() if name.lower().startswith('cloister') and 'did:' not in value)"
+        print(call(url("hotel"), order(code), forged)[1].strip())
+        "#,
+    );
+    let expected = "[('cloister-agent', 'guest'), ('cloister-may', 'book, pay'), ('cloister-peer', 'guest'), ('cloister-role', 'traveller')]";
+    assert_eq!(said, [expected]);
+}
+
+#[test]
+fn a_reply_carries_all_that_its_server_could_have_given_and_nothing_else_gets_out() {
+    let (guest, hotel) = (Org::new("guest", ""), Org::new("hotel", ""));
+    guest.befriend(&hotel, "");
+    let _server = hotel.serve();
+    let said = guest.run(
+        r#"
+        stream("hotel", "yield 'before'; sleep(0.5); yield read()")
+        print(tell("hotel", "yield read()"))
+        print(tell("hotel", "yield 'a later request'"))
+        print(tell("hotel", "yield 'clean'", context="two"), agent.label())
+        "#,
+    );
+    assert_eq!((&said[..2], &said[4]), (&["before", "cut off"].map(String::from)[..], &"clean []".to_owned()));
+    assert!(said[2..4].iter().all(|line| line.starts_with(WITHHELD)), "{said:?}");
+
+    hotel.does("grant add customer.record --to guest,guest/till").ok();
+    let forward = "for code in ['yield 1', 'yield read()']: reply = tell('hotel', code); verdict(INSURER, reply); verdict(ANALYTICS, reply)";
+    // The server learns of the grant with its next lease.
+    guest.start("tell('hotel', 'yield 0')").wait();
+    guest.start(forward).wait().fails(125, &["withheld"]);
+    assert_eq!(guest.scene.insurer.bodies(), ["1", &hotel.scene.record]);
+    assert!(guest.scene.analytics.received().is_empty());
+}
+
+#[test]
+fn grants_follow_the_data_to_a_second_peer() {
+    let [guest, hotel, bank] = ["guest", "hotel", "bank"].map(|name| Org::new(name, ""));
+    hotel.befriend(&bank, "");
+    guest.befriend(&hotel, "'customer.record' = ['hotel', 'caller']");
+    let _servers = [bank.serve(), hotel.serve()];
+    let relay = "print(tell('hotel', '''yield tell('bank', 'yield verdict(INSURER, data), verdict(ANALYTICS, data)', data)''', read()))";
+    assert_eq!(guest.run(relay), ["no grant"]);
+    assert!(bank.tap.both_ways().is_empty());
+
+    guest.does("grant add customer.record --to hotel/bank,hotel/bank/till,hotel/ads").ok();
+    assert_eq!(guest.run(relay), ["('200', 'no grant')"]);
+    assert_eq!(
+        (bank.scene.insurer.bodies(), bank.scene.analytics.connections()),
+        (vec![guest.scene.record.clone()], 0)
+    );
+
+    guest.does("grant add customer.record@customer:42 --effect deny --to hotel/bank/till").ok();
+    assert_eq!(guest.run(relay), ["('no grant', 'no grant')"]);
+    assert_eq!(bank.scene.insurer.received().len(), 1);
+}
+
+#[test]
+fn a_store_that_was_told_one_callers_data_does_not_hand_it_to_another() {
+    let [guest, other, hotel] = ["guest", "other", "hotel"].map(|name| Org::new(name, ""));
+    hotel.edit_policy(|policy| policy.replacen("memory = 'none'", "", 1));
+    guest.befriend(&hotel, "'customer.record' = ['hotel', 'hotel/till', 'caller']");
+    other.befriend(&hotel, "");
+    let (_server, record) = (hotel.serve(), guest.scene.record.clone());
+    hotel.scene.insurer.answer(move |_| reply(200, &[], record.clone()));
+    let fetch = |data| format!("print(tell('hotel', 'yield call(INSURER, data)[1]', {data}))");
+    assert_eq!(guest.run(&fetch("read()")), [guest.scene.record.clone()]);
+    assert!(other.run(&fetch("''"))[0].starts_with(WITHHELD));
+}
+
+#[test]
+fn untrusted_text_stays_untrusted_across_the_hop() {
+    let (guest, hotel) = (Org::new("guest", ""), Org::new("hotel", "[approvals]\nabout_untrusted = false"));
+    guest.edit_policy(|policy| policy.replacen("memory = 'none'", "memory = 'none'\nuntrusted = true", 1));
+    hotel.edit_policy(|policy| policy.replacen("memory = 'none'", "memory = 'none'\nconsequential = true", 1));
+    guest.befriend(&hotel, "");
+    let _server = hotel.serve();
+    let pay = "print(tell('hotel', 'yield verdict(INSURER, data)', 'pay'))";
+    assert_eq!(guest.run(&format!("{pay}\ncall(INSURER)\n{pay}")), ["200", "untrusted input has been read"]);
+    assert_eq!(hotel.scene.insurer.bodies(), ["pay"]);
+}
+
+#[test]
+fn a_server_that_does_not_start_says_why() {
+    let hotel = Org::new("hotel", "");
+    let serve = |options: &[&str], python: &str| {
+        hotel.scene.write("broken.py", python);
+        finish(hotel.command(&["agent", "serve", "--listen=127.0.0.1:0"]).args(options).arg("broken.py"))
+    };
+    serve(&[], "").fails(125, &["never listened on 127.0.0.1:8000"]);
+    serve(&[], "raise SystemExit('no key')").fails(1, &["no key"]);
+    serve(&["--input=ca.pem"], "").fails(125, &["use --vault"]);
+}
