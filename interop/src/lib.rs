@@ -1,6 +1,8 @@
 //! The `sev` and `dcap-qvl` libraries, called as their own documentation shows.
 
 #[cfg(test)]
+mod credentials;
+#[cfg(test)]
 mod results;
 #[cfg(test)]
 mod tests;
