@@ -1,10 +1,12 @@
 //! Each benchmark measures Cloister and a baseline in turns, so that both meet the same noise.
 
 mod boot;
+mod channel;
 mod flow;
 mod run;
 mod service;
 mod verify;
+mod workshop;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,7 +21,7 @@ pub struct Arguments {
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
-    /// For flow and run: measure this `cloister`, in place of a new release build
+    /// For channel, flow and run: measure this `cloister`, in place of a new release build
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
     #[command(flatten)]
@@ -30,6 +32,8 @@ pub struct Arguments {
 enum Name {
     /// Launch to init, with our firmware against OVMF
     Boot,
+    /// Handshakes and A2A messages between two agents, against plain TLS and no sandbox
+    Channel,
     /// Requests, uploads, compartments and decisions, against nginx, bubblewrap and a short ledger
     Flow,
     /// A whole `cloister run` against a bare boot
@@ -54,6 +58,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let binary = || arguments.binary.as_ref().map_or_else(cloister, |path| Ok(path.canonicalize()?));
     let rows: Vec<Row> = match arguments.name {
         Name::Boot => boot::rows()?,
+        Name::Channel => channel::rows(binary()?)?,
         Name::Flow => flow::rows(binary()?, &arguments.flow)?,
         Name::Run => run::rows(binary()?)?,
         Name::Service => service::rows()?,

@@ -12,13 +12,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
-use cloister_image::Store;
-use tempfile::TempDir;
+use anyhow::{Context, Result};
 
 use self::nginx::Nginx;
 use self::party::{KEY, Party};
-use super::{Row, cache, interleave};
+use super::workshop::{Workshop, printed_seconds};
+use super::{Row, interleave};
 
 const ROUNDS: usize = 9;
 const REQUESTS: usize = 2000;
@@ -40,16 +39,13 @@ pub struct Options {
 }
 
 struct Bench {
-    cloister: PathBuf,
-    /// The image's root, unpacked.
-    root: PathBuf,
     party: Party,
-    folder: TempDir,
+    shop: Workshop,
 }
 
 pub fn rows(cloister: PathBuf, options: &Options) -> Result<Vec<Row>> {
     let bench = Bench::new(cloister)?;
-    let nginx = Nginx::start(bench.folder.path(), bench.party.port)?;
+    let nginx = Nginx::start(bench.shop.folder.path(), bench.party.port)?;
     let against_nginx = |memory: &str, task: &str, size: usize| {
         let policy = bench.policy(FREELY, memory);
         interleave(ROUNDS, || bench.ours("home", &policy, task, size), || bench.through(&nginx, task, size))
@@ -74,23 +70,21 @@ pub fn rows(cloister: PathBuf, options: &Options) -> Result<Vec<Row>> {
 
 impl Bench {
     fn new(cloister: PathBuf) -> Result<Self> {
-        // Beside the program, since the system's temporary folder may not be on a disk.
-        let folder = tempfile::tempdir_in(std::env::current_exe()?.with_file_name(""))?;
-        fs::create_dir(folder.path().join("code"))?;
+        let shop = Workshop::new(cloister)?;
+        fs::create_dir(shop.path("code"))?;
         for (name, text) in [
             ("code/client.py", include_str!("client.py")),
             ("code/first.py", include_str!("first.py")),
             ("record", "a customer's record"),
             ("hosts", "127.0.0.1 localhost\n"),
         ] {
-            fs::write(folder.path().join(name), text)?;
+            fs::write(shop.path(name), text)?;
         }
-        let root = Store::open(cache()?)?.default_image(|_| {})?.unpacked_root()?.canonicalize()?;
-        Ok(Self { cloister, root, party: Party::start(folder.path())?, folder })
+        Ok(Self { party: Party::start(shop.folder.path())?, shop })
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.shop.path(name)
     }
 
     fn policy(&self, top: &str, of_party: &str) -> String {
@@ -101,11 +95,10 @@ impl Bench {
     /// The client in a sandbox. It starts with a private record, so all that it sends is labelled.
     fn ours(&self, home: &str, policy: &str, task: &str, size: usize) -> Result<Duration> {
         fs::write(self.path("policy.toml"), policy)?;
-        let mut run = Command::new(&self.cloister);
+        let mut run = self.shop.cloister(home);
         run.args(["run", "--simulate", "--backend=process", "--policy=policy.toml", "--secret=KEY"]);
         run.args(["--input=customer.record=record", "code", "--"]).args(client(task, size, self.party.port));
-        run.env("CLOISTER_HOME", self.path(home)).env("CLOISTER_CACHE", std::path::absolute(cache()?)?);
-        printed_seconds(run.env("KEY", KEY).env_remove("CLOISTER_VERIFIER").current_dir(self.folder.path()))
+        printed_seconds(run.env("KEY", KEY))
     }
 
     fn through(&self, nginx: &Nginx, task: &str, size: usize) -> Result<Duration> {
@@ -134,21 +127,10 @@ impl Bench {
     }
 
     fn bubblewrap(&self) -> Command {
-        let mut command = Command::new("bwrap");
-        command.args(["--unshare-all", "--die-with-parent", "--clearenv", "--setenv", "PATH", "/usr/bin"]);
-        command.arg("--ro-bind").arg(&self.root).arg("/").arg("--ro-bind").arg(self.path("code")).arg("/work");
-        command.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--chdir", "/work"]);
-        command
+        self.shop.bubblewrap(&self.path("code"))
     }
 }
 
 fn client(task: &str, size: usize, port: u16) -> [String; 5] {
     ["python3".into(), "client.py".into(), task.into(), size.to_string(), port.to_string()]
-}
-
-fn printed_seconds(command: &mut Command) -> Result<Duration> {
-    let program = command.get_program().to_owned();
-    let output = command.output().with_context(|| format!("cannot start {program:?}; is it installed?"))?;
-    ensure!(output.status.success(), "{program:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(Duration::try_from_secs_f64(String::from_utf8(output.stdout)?.trim().parse()?)?)
 }
