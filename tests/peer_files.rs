@@ -70,7 +70,9 @@ fn adding_needs_the_right_owner_and_a_word_for_simulation() {
 
 #[test]
 fn a_new_caller_leaves_a_workload_approved_and_a_new_destination_does_not() {
-    let [hotel, guest, bank] = ["hotel", "guest", "bank"].map(|name| Org::new(name, ""));
+    let [mut hotel, guest, bank] = ["hotel", "guest", "bank"].map(|name| Org::new(name, ""));
+    // The policy and the peers' files lie among the code.
+    hotel.program = [".", "--", "python3", "agent.py"].map(String::from).into();
     let approved = outline(&hotel);
     hotel.approve(&guest, "--caller");
     assert_eq!(outline(&hotel), approved);

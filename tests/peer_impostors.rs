@@ -84,8 +84,14 @@ impl Impostor {
     fn claim(&self, flaw: Flaw) -> Signed<Claim> {
         let as_peer = Digest::of(if flaw == Flaw::OtherWorkload { b"another!" } else { b"approved" });
         let sandbox = if flaw == Flaw::BorrowedClaim { SigningKey::generate().did() } else { self.sandbox.did() };
-        let claim =
-            Claim { workload: as_peer, as_peer, verifier: self.verifier.did(), sandbox, binder: Binder([0; 32]) };
+        let claim = Claim {
+            workload: as_peer,
+            as_peer,
+            simulated: false,
+            verifier: self.verifier.did(),
+            sandbox,
+            binder: Binder([0; 32]),
+        };
         Signed::new(claim, &if flaw == Flaw::OtherOwner { SigningKey::generate() } else { self.owner.clone() })
     }
 
@@ -235,6 +241,13 @@ fn a_calling_impostor_is_refused_with_its_own_reason_and_no_server_hears_it() {
 
     hotel.does(&format!("agent reinstate {}/banned", impostor.owner.did())).ok();
     assert_eq!(call(Flaw::Revoked), "HTTP/1.1 200");
+    let mut refusals = std::iter::repeat_with(|| call(Flaw::Debug)).take(100);
+    assert!(refusals.any(|code| code == "too_many_handshakes"));
+
+    // Its claim says that it is on hardware, and its evidence shows otherwise.
+    hotel.edit_policy(|policy| policy.replace("assurance = 'simulated'", ""));
+    let _server = hotel.serve();
+    assert_eq!(call(Flaw::None), "hardware_required");
 }
 
 #[test]

@@ -106,7 +106,7 @@ yield verdict(f"http://cloister/vault/rooms/{data}")
         assert_eq!(is_logged(&format!("http://{record}-0.test")), granted);
         assert_eq!(is_logged(&format!("rooms@room:{record}")), granted);
         assert!(!is_logged(&format!("{}/customer.record@customer:42", guest.did())));
-        assert_eq!(run["declassifications"] != json!([]), granted);
+        assert_eq!(run["declassifications"], json!([]));
         let undeclared = run["refusals"].as_array().unwrap().iter().filter(|it| it["reason"] == "undeclared");
         assert_eq!(undeclared.map(|it| it["count"].as_u64().unwrap()).sum::<u64>(), if granted { 3 } else { 1 });
         assert_eq!(files_holding(hotel.scene.folder.path(), record), [""; 0].map(std::path::PathBuf::from));
@@ -233,4 +233,50 @@ fn a_server_that_does_not_start_says_why() {
     serve(&[], "").fails(125, &["never listened on 127.0.0.1:8000"]);
     serve(&[], "raise SystemExit('no key')").fails(1, &["no key"]);
     serve(&["--input=ca.pem"], "").fails(125, &["use --vault"]);
+}
+
+#[test]
+fn the_receivers_ledger_is_the_same_whichever_of_its_own_tags_an_agent_picks() {
+    let guest = Org::new("guest", "");
+    let mut hotel = Org::new("hotel", "[children]");
+    for digit in 0..2 {
+        hotel.scene.write(&format!("{digit}"), "");
+        hotel.options.push(format!("--vault=digit.is{digit}={digit}"));
+        hotel.does(&format!("grant add digit.is{digit} --to guest,guest/caller")).ok();
+    }
+    guest.befriend(&hotel, "'customer.record' = ['hotel', 'caller']");
+    let events = |digit: usize, data: &str| {
+        let server = hotel.serve();
+        let signal =
+            format!("yield read('{digit}'), [agent.open(agent.run(['true'])) for _ in range(1 + {digit})] and 'sent'");
+        assert_eq!(guest.run(&format!("print(tell('hotel', {signal:?}, {data}))")), ["('', 'sent')"]);
+        server.stop();
+        let sandbox = hotel.scene.audit()["runs"].as_array().unwrap().last().unwrap()["sandbox"].clone();
+        let bundle = std::fs::read_to_string(hotel.scene.path("bundle")).unwrap();
+        let records = bundle.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["event"]["record"].take());
+        let own = records.filter(|record| record["by"] == sandbox);
+        own.map(|record| (record["body"]["compartment"].clone(), record["body"]["event"].clone())).collect::<Vec<_>>()
+    };
+    let told_apart = |data| events(0, data) != events(1, data);
+    assert_eq!([told_apart("None"), told_apart("read()")], [true, false]);
+}
+
+#[test]
+fn a_card_that_is_withheld_tells_nothing_of_what_its_server_has_read() {
+    let (guest, mut hotel) = (Org::new("guest", ""), Org::new("hotel", ""));
+    let card = "\nPuppet.do_GET = lambda it: (read(), it.send_response(200), it.end_headers(), it.wfile.write(b'{\"name\": \"a\", \"url\": \"http://a/\"}'), setattr(it, 'close_connection', True))\n";
+    let puppet = include_str!("support/puppet.py").replacen("\nif __name__", &format!("{card}if __name__"), 1);
+    hotel.program = vec![hotel.scene.script(&puppet).into()];
+    guest.befriend(&hotel, "");
+    let _server = hotel.serve();
+    let ask = "print(call(url('hotel') + '/.well-known/agent-card.json')[0], agent.label())";
+    assert_eq!(guest.run(ask), ["403 []"]);
+    let anyone = std::process::Command::new("curl")
+        .args(["-s", "--noproxy", "*", "-w%{http_code}", &format!("{}/.well-known/agent-card.json", hotel.url())])
+        .output();
+    assert!(anyone.unwrap().stdout.ends_with(b"401"));
+
+    hotel.does("grant add customer.record --to guest,guest/caller").ok();
+    let _server = hotel.serve();
+    assert_eq!(guest.run(ask), [format!("200 ['{}/customer.record@customer:42']", hotel.did())]);
 }

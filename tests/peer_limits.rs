@@ -75,7 +75,7 @@ fn revoking_ones_own_agent_ends_it_for_everyone() {
 fn a_loop_of_agents_stops_at_the_hops_that_its_first_caller_allowed() {
     let [guest, ping, pong] =
         [("guest", "hops = 3"), ("ping", "hops = 16"), ("pong", "hops = 16")].map(|(name, rest)| Org::new(name, rest));
-    pong.declare(&format!("[peers.ping]\nowner = '{}'\nurl = '{}'", ping.did(), ping.url()));
+    pong.declare(&format!("[peers.ping]\nowner = '{}'\nurl = '{}'\nassurance = 'simulated'", ping.did(), ping.url()));
     ping.approve(&pong, "");
     pong.approve(&ping, "");
     guest.befriend(&ping, "");
@@ -144,4 +144,20 @@ fn a_conversation_that_idles_or_crashes_ends_alone() {
     });
     server.stop();
     assert_eq!(hotel.scene.audit()["runs"][0]["conversations"], json!({ "guest": 4 }));
+}
+
+#[test]
+fn strangers_who_stall_or_flood_do_not_end_the_server() {
+    let (guest, hotel) = pair("", "");
+    let _server = hotel.serve();
+    let knock = || {
+        let mut stream = std::net::TcpStream::connect(("127.0.0.1", hotel.tap.server())).unwrap();
+        // The start of a ClientHello that is never finished.
+        let _ = std::io::Write::write_all(&mut stream, b"\x16\x03\x01\x00\x0e\x01\x00\x10\x00cloister/1");
+        stream
+    };
+    let stalled: Vec<_> = (0..200).map(|_| knock()).collect();
+    (0..3000).for_each(|_| drop(knock()));
+    drop(stalled);
+    eventually("it served again", || guest.run("print(tell('hotel', 'yield 1'))") == ["1"]);
 }

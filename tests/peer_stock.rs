@@ -41,7 +41,8 @@ fn send(request: impl FnOnce(reqwest::Client) -> reqwest::RequestBuilder) -> (u1
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     RUNTIME.block_on(async {
         let response = request(client).header("a2a-version", "1.0").send().await.unwrap();
-        (response.status().as_u16(), response.text().await.unwrap())
+        // A channel that closes cuts the reply that is under way.
+        (response.status().as_u16(), response.text().await.unwrap_or_default())
     })
 }
 
@@ -132,7 +133,7 @@ fn the_proxy_attaches_tags_and_grants_and_keeps_a_receipt() {
     let order = json!({ "code": "yield verdict(INSURER, data), verdict(ANALYTICS, data)", "data": card });
     let post = |tags: Option<&str>| {
         let (status, body) = send(|http| {
-            let request = http.post(&proxy.url).json(&order).header("conversation-id", canary());
+            let request = http.post(&proxy.url).json(&order);
             tags.into_iter().fold(request, |request, tags| request.header("cloister-tags", tags))
         });
         if status == 200 {

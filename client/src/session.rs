@@ -114,6 +114,7 @@ impl Requests<'_> {
         let claim = Claim {
             workload: workload.digest(),
             as_peer: Outline::of(&workload).digest(),
+            simulated: !self.placement.expectation.simulated_roots.is_empty(),
             verifier: self.owner.verifier_did,
             sandbox: self.binding.attester,
             binder: self.binding.binder,

@@ -11,8 +11,20 @@ pub struct Consent {
     pub grants: Vec<Grant>,
     /// The peer that it came from, which has the data already.
     pub from: PartyName,
-    /// Its owner's signature and the way that it took, to be shown to the next peer.
-    pub proof: String,
+    /// Its owner's signature and the way that it took, to be shown to the next peer. Without one, it only restricts.
+    pub proof: Option<String>,
+}
+
+impl Label {
+    /// As it comes out of a party's memory. Other owners' data in there came under consents that are no longer at hand,
+    /// so it can go nowhere but back.
+    pub fn recalled_from(&self, party: &PartyName) -> Self {
+        let (mut label, tags): (_, Vec<_>) = (self.clone(), self.foreign().tags().cloned().collect());
+        if !tags.is_empty() {
+            label.accept(Consent { tags, grants: Vec::new(), from: party.clone(), proof: None }.into());
+        }
+        label
+    }
 }
 
 impl Grant {
@@ -60,7 +72,7 @@ mod tests {
         let grants = grants.into_iter().map(|grant| Grant { tag: grant.tag.owned_by("o"), ..grant }).collect();
         let mut label: Label = sent.tags().map(|tag| tag.owned_by("o")).collect();
         let tags = label.tags().cloned().collect();
-        label.accept(Consent { tags, grants, from: name("guest"), proof: String::new() }.into());
+        label.accept(Consent { tags, grants, from: name("guest"), proof: Some(String::new()) }.into());
         label
     }
 
@@ -90,6 +102,16 @@ mod tests {
     fn a_grant_that_is_counted_stays_at_home() {
         let once = Grant { scope: Scope::Once, ..grant("allow", "a", &["hotel/till"]) };
         assert!(once.check().is_err() && !goes(&arrived("a", &[once]), "till", 0));
+    }
+
+    #[test]
+    fn what_a_store_remembers_does_not_go_where_this_consent_alone_allows() {
+        let mut label = arrived("a@p:42", &[grant("allow", "a", &["hotel/till", "hotel/ads"])]);
+        assert!(goes(&label, "ads", 0));
+        let recalled = Label::from_iter(["o/a".parse().unwrap()]).recalled_from(&name("till"));
+        label.join(&recalled);
+        assert!(goes(&label, "till", 0) && !goes(&label, "ads", 0) && !goes(&label, "guest", 0));
+        assert!(!goes(&recalled, "till", 0));
     }
 
     #[test]

@@ -94,10 +94,14 @@ impl Policy {
             && grant.to.iter().any(|grantee| self.names(grantee, category, &party, Match::Surely))
     }
 
+    /// Those of `grants` on which a request to `party` could rest.
+    pub fn grants_for<'a>(&self, grants: &[&'a Grant], party: &PartyName) -> Vec<&'a Grant> {
+        grants.iter().copied().filter(|grant| self.could_rest_on(grant, &grant.tag, party)).collect()
+    }
+
     /// The categories of the owner's data that these grants could ever let go to `party`.
     pub fn most_for(&self, grants: &[&Grant], party: &PartyName) -> Label {
-        let could = grants.iter().filter(|grant| self.could_rest_on(grant, &grant.tag, party));
-        could.map(|grant| grant.tag.category()).collect()
+        self.grants_for(grants, party).iter().map(|grant| grant.tag.category()).collect()
     }
 
     fn is_consented(&self, label: &Label, tag: &Tag, recipient: &Recipient, now: u64) -> bool {
@@ -117,7 +121,7 @@ impl Policy {
             is_whole && party == Some(&consent.from)
                 || any(Effect::Allow, Match::Surely) && !any(Effect::Deny, Match::Possibly)
         };
-        !consents.is_empty() && consents.iter().all(|consent| allows(consent))
+        consents.iter().any(|consent| consent.proof.is_some()) && consents.iter().all(|consent| allows(consent))
     }
 
     fn applies(&self, grant: &Grant, tag: &Tag, recipient: &Recipient, how: Match) -> bool {

@@ -91,6 +91,11 @@ impl Label {
         Self { tags, untrusted: BTreeSet::new(), consents: self.consents.clone() }
     }
 
+    /// For a reply to a request with the label `asked`. Its sender holds those consents still, and for a shorter way.
+    pub fn without_consents_of(&self, asked: &Self) -> Self {
+        Self { consents: &self.consents - &asked.consents, ..self.clone() }
+    }
+
     pub fn is_trusted(&self) -> bool {
         self.untrusted.is_empty()
     }

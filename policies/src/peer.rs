@@ -23,7 +23,7 @@ pub struct Peer {
     pub pins: Pins,
 }
 
-/// What an attested peer's own credential must say.
+/// What an attested peer's claim and credential must say.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -33,6 +33,8 @@ pub struct Needs {
     pub agent: Option<Name>,
     pub role: Option<Name>,
     pub may: BTreeSet<Name>,
+    /// Whether simulated hardware is good enough.
+    pub simulated: bool,
 }
 
 /// What a peer runs today. Two policies can pin each other because what they pin leaves this part out.
@@ -43,8 +45,6 @@ pub struct Pins {
     /// Measurements.
     pub images: Vec<String>,
     pub workloads: Vec<String>,
-    /// Whether simulated hardware is good enough.
-    pub simulated: bool,
     pub simulator_roots: Vec<String>,
     /// If any are listed, its evidence must come from one of these machines.
     pub hosts: Vec<String>,

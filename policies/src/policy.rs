@@ -122,6 +122,25 @@ impl Policy {
         !self.untrusted.is_empty() || self.parties.values().flat_map(|party| &party.routes).any(|route| route.untrusted)
     }
 
+    /// What would let its owner at another owner's data, if anything. No policy file can say such a thing, but the owner
+    /// need not have used one.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let mut lowered = self.transforms.values().flat_map(|it| [&it.from, &it.tag]).chain(self.budgets.keys());
+        let poses = |(name, peer): (&PartyName, &Peer)| {
+            !peer.attested && peer.owner.starts_with("did:key:") && self.parties.contains_key(name)
+                || !peer.pins.tags.iter().all(Tag::is_foreign)
+        };
+        if self.parties.keys().chain(self.peers.keys()).any(|name| Self::default().declares(name)) {
+            Err("the policy gives a party a name that is built in")
+        } else if lowered.any(Tag::is_foreign) {
+            Err("the policy declassifies another owner's tag")
+        } else if self.peers.iter().any(poses) {
+            Err("the policy has a peer that no policy file could declare")
+        } else {
+            Ok(())
+        }
+    }
+
     /// The same policy with other grants, as for a dry run.
     pub fn with_grants(self, grants: Vec<Grant>) -> Self {
         Self { grants, ..self }
@@ -238,6 +257,31 @@ mod tests {
         let policy = Policy { parties, ..Policy::default() };
         let url: http::Uri = url.parse().unwrap();
         policy.route(&Origin::of(&url).unwrap(), url.path()).map(|(name, _)| name.to_string())
+    }
+
+    #[test]
+    fn a_policy_that_was_not_read_from_a_file_is_checked_too() {
+        let check = |json: String| serde_json::from_str::<Policy>(&json).unwrap().check();
+        let peer = |name, attested, tag| {
+            let party =
+                r#"{"url": "https://a.test", "ca": null, "secrets": {}, "api": null, "aliases": [], "routes": []}"#;
+            format!(
+                r#"{{"parties": {{"inn": {party}}}, "peers": {{"{name}": {{"owner": "did:key:z6Mk", "attested": {attested},
+                "untrusted": false, "ca": null, "needs": {{}}, "pins": {{"tags": ["{tag}"]}}}}}}}}"#
+            )
+        };
+        assert_eq!([check(peer("inn", true, "o/a")), check(peer("guest", false, "o/a"))], [Ok(()), Ok(())]);
+        for spoiled in [
+            peer("caller", true, "o/a"),
+            peer("approver", true, "o/a"),
+            peer("inn", false, "o/a"),
+            peer("inn", true, "a"),
+        ] {
+            assert!(check(spoiled).is_err());
+        }
+        assert!(
+            check(r#"{"budgets": {"a": 1}}"#.into()).is_ok() && check(r#"{"budgets": {"o/a": 1}}"#.into()).is_err()
+        );
     }
 
     #[test]

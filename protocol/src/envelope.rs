@@ -10,6 +10,9 @@ use crate::workload::Claim;
 pub const HEADER: &str = "cloister-envelope";
 /// Of the header's value.
 const MAX_SIZE: usize = 96 << 10;
+/// Twice what one owner's label can have. Tags of different owners never merge, and trying takes time.
+pub const MAX_TAGS: usize = 128;
+const MAX_PATH: usize = 16;
 
 /// The header of each request and reply between peers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,7 +67,7 @@ pub struct Bearer<'a> {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BadEnvelope {
-    #[error("the label and its grants take over {MAX_SIZE} bytes; send fewer tags at once")]
+    #[error("the label and its grants are over {MAX_TAGS} tags or {MAX_SIZE} bytes; send fewer tags at once")]
     TooLarge,
     #[error("its envelope cannot be read")]
     Malformed,
@@ -92,9 +95,8 @@ impl Sender {
             let terms = Terms { tags: own, purpose, grants: grants_beyond(grants, label, peer) };
             Proof { terms: Signed::new(terms, &self.key), claim: self.claim.clone(), path: Vec::new() }
         });
-        // The peer that gave us a consent holds it still, and for a shorter way.
-        let passed_on = label.consents().filter(|consent| consent.from != *peer).map(|consent| {
-            let mut proof: Proof = serde_json::from_str(&consent.proof).expect("it was written from a proof");
+        let passed_on = label.consents().filter_map(|consent| consent.proof.as_ref()).map(|proof| {
+            let mut proof: Proof = serde_json::from_str(proof).expect("it was written from a proof");
             proof.path.push(policy.known_as(peer));
             proof
         });
@@ -118,7 +120,9 @@ impl Envelope {
             return Err(BadEnvelope::TooLarge);
         }
         let envelope: Option<Self> = from_header(value);
-        envelope.filter(|it| it.tags.iter().all(Tag::is_foreign)).ok_or(BadEnvelope::Malformed)
+        let envelope = envelope.filter(|it| it.tags.iter().all(Tag::is_foreign)).ok_or(BadEnvelope::Malformed)?;
+        let fits = envelope.tags.len() <= MAX_TAGS && envelope.consents.iter().all(|it| it.path.len() <= MAX_PATH);
+        fits.then_some(envelope).ok_or(BadEnvelope::TooLarge)
     }
 
     pub fn tags(&self) -> &[Tag] {
@@ -151,6 +155,9 @@ impl Proof {
         if claim.is_some_and(|claim| claim.sandbox != signer) || named.any(Tag::is_foreign) {
             return Err(BadEnvelope::Forged);
         }
+        if terms.tags.len() > MAX_TAGS {
+            return Err(BadEnvelope::TooLarge);
+        }
         let owner_text = owner.to_string();
         if !(if self.path.is_empty() { owner_text == from.owner } else { from.attested }) {
             return Err(BadEnvelope::Misplaced);
@@ -164,7 +171,7 @@ impl Proof {
             tags: terms.tags.iter().map(|tag| tag.owned_by(&owner_text)).collect(),
             grants: terms.grants.iter().filter_map(here).collect(),
             from: from.name.clone(),
-            proof: serde_json::to_string(self).map_err(|_| BadEnvelope::Malformed)?,
+            proof: Some(serde_json::to_string(self).map_err(|_| BadEnvelope::Malformed)?),
         };
         Ok((owner, consent))
     }
@@ -193,7 +200,10 @@ mod tests {
 
     fn claim(owner: &SigningKey, sandbox: Did) -> Option<Signed<Claim>> {
         let (workload, verifier) = (Digest::of(b"workload"), owner.did());
-        Some(Signed::new(Claim { workload, as_peer: workload, verifier, sandbox, binder: Binder([0; 32]) }, owner))
+        Some(Signed::new(
+            Claim { workload, as_peer: workload, simulated: false, verifier, sandbox, binder: Binder([0; 32]) },
+            owner,
+        ))
     }
 
     fn sandbox() -> Sender {
@@ -255,6 +265,8 @@ mod tests {
         let read = |tags| Envelope::from_header(to_header(&Envelope { tags, ..envelope.clone() }).as_bytes()).map(drop);
         assert_eq!(read(vec!["o/a".parse().unwrap()]), Ok(()));
         assert_eq!(read(vec!["a".parse().unwrap()]), Err(BadEnvelope::Malformed));
-        assert_eq!(read(vec!["o/a".parse().unwrap(); MAX_SIZE / 6]), Err(BadEnvelope::TooLarge));
+        let many = |count| read(vec!["o/a".parse().unwrap(); count]);
+        assert_eq!([many(MAX_TAGS), many(MAX_TAGS + 1)], [Ok(()), Err(BadEnvelope::TooLarge)]);
+        assert_eq!(Envelope::from_header(&[b'A'; MAX_SIZE + 4]).map(drop), Err(BadEnvelope::TooLarge));
     }
 }

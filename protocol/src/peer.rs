@@ -114,6 +114,9 @@ pub fn check_claim(signed: &Signed<Claim>, binding: &Binding, peer: &Peer) -> Re
         let message = "its policy or code is not one that you approved; ask its owner for a new `cloister peer export`";
         return Err(Rebuff::new("wrong_workload", message));
     }
+    if claim.simulated && !peer.needs.simulated {
+        return Err(Rebuff::hardware_required());
+    }
     Ok(Claim::clone(&claim))
 }
 
@@ -139,6 +142,10 @@ impl Rebuff {
 
     pub fn revoked() -> Self {
         Self::new("credential_revoked", "it has been revoked; see `cloister agent revoked`")
+    }
+
+    pub fn hardware_required() -> Self {
+        Self::new("hardware_required", "it runs on simulated hardware, and the policy requires real")
     }
 
     pub fn not_attested() -> Self {

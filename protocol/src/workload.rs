@@ -43,6 +43,8 @@ pub struct Claim {
     /// The digest of the workload's [`Outline`](crate::outline::Outline). A supervisor takes no claim in which this is
     /// wrong, so peers need not be shown the workload.
     pub as_peer: Digest,
+    /// A simulated sandbox's host can read its key, so no peer's verifier may pass it off as anything else.
+    pub simulated: bool,
     pub verifier: Did,
     pub sandbox: Did,
     pub binder: Binder,

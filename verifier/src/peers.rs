@@ -76,7 +76,7 @@ impl Verifier {
         };
         let case = Case { terms, evidence, policies };
         let Attested { accepted, reported, case, verdict, .. } = self.accept(owner, &binding, case).await?;
-        if accepted.assurance() != Assurance::Hardware && !peer.pins.simulated {
+        if accepted.assurance() != Assurance::Hardware && !peer.needs.simulated {
             return Err(Rebuff::new(
                 "hardware_required",
                 "it runs on simulated hardware, and the policy requires real",

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use cloister_attestation::Assurance;
 use cloister_client::peer::PeerFile;
+use cloister_policies::Memory;
 
 use crate::grant;
 
@@ -23,7 +24,9 @@ pub fn describe(file: &PeerFile) -> Result<String> {
             _ if party.ca.is_some() => ", under a CA of its owner's choice".to_owned(),
             _ => String::new(),
         };
-        lines.push(("party", format!("{name} at {}{how}", party.url)));
+        let keeps = party.routes.iter().any(|route| route.memory != Memory::None);
+        let keeps = if keeps { "; it keeps data, which this owner may be able to read there" } else { "" };
+        lines.push(("party", format!("{name} at {}{how}{keeps}", party.url)));
     }
     lines.extend(policy.grants().iter().map(|own| ("its data", grant::describe(own))));
     Ok(lines.iter().map(|(name, text)| format!("{name:9} {}\n", text.replace(char::is_control, " "))).collect())

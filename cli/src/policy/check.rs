@@ -22,7 +22,7 @@ pub fn warnings(Located { policy, grant_lines, .. }: &Located, now: u64) -> Vec<
     for (name, peer) in policy.peers() {
         if peer.attested && (peer.pins.images.is_empty() || peer.pins.workloads.is_empty()) {
             warnings.push(format!("peer {name}: nothing that it could run is approved; use `cloister peer add`"));
-        } else if peer.pins.simulated {
+        } else if peer.needs.simulated {
             warnings.push(format!("peer {name}: it may run on simulated hardware, whose host can read everything"));
         }
     }

@@ -78,8 +78,13 @@ fn program(arguments: &Arguments, home: &Path, room: u64) -> anyhow::Result<(Pro
     if command.first().is_none_or(|program| program.starts_with('-')) {
         bail!("{first} is a folder, so say what to run in it: cloister run [OPTIONS] {first} -- COMMAND...");
     }
-    // Keys, and the results of earlier runs, must not come along as untagged code.
-    Ok((Program::folder(path, command.to_vec(), &[home, &places::cache()?, &arguments.output], room)?, Vec::new()))
+    // Keys, and the results of earlier runs, must not come along as untagged code. Nor may the policy or peers' files:
+    // approving a peer would then change the code that this peer has approved.
+    let beside = std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let peers: Vec<_> = beside.filter(|file| file.extension().is_some_and(|ending| ending == "peer")).collect();
+    let own = [home, &places::cache()?, &arguments.output, &arguments.policy];
+    let except: Vec<_> = own.into_iter().chain(peers.iter().map(PathBuf::as_path)).collect();
+    Ok((Program::folder(path, command.to_vec(), &except, room)?, Vec::new()))
 }
 
 fn tagged(option: &Path) -> anyhow::Result<(Tag, PathBuf)> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use cloister_attestation::{Measurement, Timestamp};
 use cloister_identity::channel::Binding;
-use cloister_identity::{Digest, Signed};
+use cloister_identity::{Digest, Hashed, Signed};
 use cloister_policies::{Effect, Grant, Label, Moment, Origin, PartyName, Policy, Recipient, Tag};
 use cloister_protocol::a2a::card;
 use cloister_protocol::envelope::{self, Sender};
@@ -138,6 +138,8 @@ impl Courier {
         };
         ungranted.map_or(Ok(()), |tag| Err(Error::Ungranted(tag.category(), peer.clone())))?;
         let mut envelope = Sender { key: self.0.owner.key.clone(), claim: None }.envelope(policy, &live, label, peer);
+        // Data with other tags, such as another person's, must not reach this request's conversations.
+        envelope.caller.copy_from_slice(&Hashed::new(label).digest().0[..16]);
         envelope.hops = policy.agent().hops.saturating_sub(1);
         envelope.to_header().map_err(|why| Error::Tags(why.to_string()))
     }

@@ -85,7 +85,8 @@ impl PeerFile {
         if !signed.verify(&file.owner).is_ok_and(|signed| signed.0 == Canonical::of(&json).0) {
             return Err(BadPeerFile::Changed);
         }
-        file.workload.workload().map(|_| file.clone()).map_err(|why| malformed(&why))
+        file.workload.workload().map_err(|why| malformed(&why))?.policy.check().map_err(|why| malformed(&why))?;
+        Ok(file)
     }
 }
 

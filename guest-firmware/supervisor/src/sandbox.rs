@@ -82,6 +82,7 @@ impl Sandbox {
         if claim.as_peer != Outline::of(&claimed.workload).digest() {
             return Err(io::Error::other("the claim would show peers another workload"));
         }
+        claimed.workload.policy.check().map_err(io::Error::other)?;
         self.claim.set(claimed.claim.digest()).map_err(|_| io::Error::other("the sandbox is already claimed"))?;
         Ok(Tenancy { sandbox: self.clone(), claim })
     }

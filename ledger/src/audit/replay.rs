@@ -164,7 +164,7 @@ impl Replay {
                     .images
                     .iter()
                     .any(|image| image.parse().is_ok_and(|pin: Measurement| pin.admits(&reported)))
-                && (peer.pins.simulated || assurance == Assurance::Hardware)
+                && (peer.needs.simulated || assurance == Assurance::Hardware)
         });
         named.ok_or_else(|| Fault::Claim("a run met a peer that its policy does not name".into()))?;
         own.peers.extend(Some(report).filter(|report| !own.peers.contains(report)));

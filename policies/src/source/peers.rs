@@ -90,7 +90,7 @@ fn read_attested_key(needs: &mut Needs, pins: &mut Pins, field: &Field<'_>) -> R
         "hosts" => pins.hosts = shaped(field, |host| host.contains(':'), "hosts, as `cloister verify` prints them")?,
         "tags" => pins.tags = field.list::<Tag, Vec<_>>()?.iter().map(Tag::category).collect(),
         "assurance" if ["hardware", "simulated"].contains(&field.text()?) => {
-            pins.simulated = field.text()? == "simulated";
+            needs.simulated = field.text()? == "simulated";
         }
         "assurance" => return Err(field.error("assurance must be hardware or simulated")),
         "issuer" if is_key(field.text()?.trim()) => needs.issuer = Some(field.text()?.trim().to_owned()),

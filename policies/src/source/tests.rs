@@ -179,3 +179,28 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn each_mistake_about_a_peer_is_named() {
+    const KEY: &str = "did:key:z6Mkaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
+    let clean = format!("[peers.inn]\nowner = '{KEY}'\nurl = 'http://inn.test'\n[allow]\ncard = ['inn', 'inn/till']");
+    assert!(read(&clean).unwrap().attested_peer(&"inn".parse().unwrap()).is_some());
+    for (from, to, expected) in [
+        (KEY, "did:wba:inn.test", "line 2: owner must be a did:key"),
+        (KEY, "did:wba:*'\nattested = false #", "line 2: owner must be a did:key"),
+        ("url", "uri", "line 3: unknown key \"uri\"; the keys here are owner,"),
+        ("url", "attested = false\nurl", "line 4: an ordinary peer with a did:key can only call in"),
+        ("url", "attested = false\nrole = 'a'\n#", "line 4: an ordinary peer proves no role"),
+        ("url", "attested = false\n#", "line 6: only an attested peer can be held to that"),
+        ("url", "images = ['snp:12']\nurl", "line 3: images must list measurements"),
+        ("url", "workloads = ['12']\nurl", "line 3: workloads must list 64 hex digits"),
+        ("url", "assurance = 'any'\nurl", "line 3: assurance must be hardware or simulated"),
+        ("url", "secrets.KEY = 'X-Key'\nurl", "line 4: an attested peer knows you by your key"),
+        ("inn/till", "inn/subject", "line 5: \"inn/subject\" is not a party or address beyond a peer"),
+        ("inn/till", &"inn/".repeat(40), "is not a way through at most 16 peers"),
+        ("[allow]", "[agent]\nhops = 17\n[allow]", "line 5: \"hops\" must be a whole number from 0 to 16"),
+    ] {
+        let error = read(clean.replace(from, to)).unwrap_err();
+        assert!(error.contains(expected), "{error}, not {expected}");
+    }
+}

@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use cloister_identity::{Digest, random};
 use cloister_policies::{Contact, Effect, Grant, Label, PartyName, Recipient, Tag, Ungranted};
-use cloister_protocol::record::{Lease, Reason, Usage};
+use cloister_protocol::record::{Reason, Usage};
 use cloister_protocol::verifier::{Declined, Standing, grant_id};
 
-use super::leases::{self, Purpose};
+use super::leases::Purpose;
 use super::{Denied, Destination, Flow, Link, Refusal, Shown, Terms, journal};
 
 /// Each retry follows news of the grants, so this many is more than chance brings.
@@ -142,7 +142,7 @@ impl Flow {
 
     pub(super) fn decide(&self, call: &Call, label: &Label) -> Result<Verdict, Denied> {
         let ((standing, edition), policy) = (self.terms.journal.standing(), self.policy());
-        let live = self.terms.live_grants(&standing);
+        let live: Vec<_> = self.terms.live_grants(&standing).into_iter().filter(self.may_use()).collect();
         let everyone: Vec<_> = [Recipient::Party(call.party.clone())].into_iter().chain(call.onward.clone()).collect();
         let granted = policy.decide(&live, label, &everyone, self.terms.clock.now().estimated).map_err(
             |Ungranted { tag, to, denial, .. }| {
@@ -171,18 +171,8 @@ impl Flow {
         if journal.charge(purpose, cost) {
             return Ok(true);
         }
-        let lease = Lease {
-            number: 0,
-            tags: self.logged_tags(&purpose.label),
-            party: purpose.party.clone(),
-            onward: self.logged_recipients(&purpose.onward),
-            grants: purpose.grants.clone(),
-            approval: purpose.approval,
-            bound: purpose.bound(cost),
-            seconds: leases::SECONDS,
-        };
-        match journal.open((self.compartment, edition), purpose.clone(), (lease, self.told(&purpose.label)), cost).await
-        {
+        let logged = self.logged_lease(purpose, cost);
+        match journal.open((self.logged_compartment(), edition), purpose.clone(), logged, cost).await {
             Ok(()) => Ok(true),
             Err(Declined::Stale) => Ok(false),
             Err(other) => Err(Denied::Unlogged(journal::failure(other))),
@@ -192,7 +182,7 @@ impl Flow {
 
 impl Terms {
     /// Whether these tags could go to the party with nobody asked and nothing spent.
-    pub(super) fn goes_freely(&self, label: &Label, party: &PartyName) -> bool {
+    pub fn goes_freely(&self, label: &Label, party: &PartyName) -> bool {
         let (standing, _) = self.journal.standing();
         let (to, now) = ([Recipient::Party(party.clone())], self.clock.now().estimated);
         let granted = self.policy.decide(&self.live_grants(&standing), label, &to, now);

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use cloister_identity::{Did, Digest};
 use cloister_policies::{Ceiling, Excess, Label, Origin, Parameters, PartyName, Policy, Recipient, Tag};
 use cloister_protocol::Failure;
+use cloister_protocol::envelope::MAX_TAGS;
 use cloister_protocol::record::{Event, PseudonymKey, Reason, Source};
 use cloister_protocol::verifier::{Declined, Detail};
 use tokio::sync::Notify;
@@ -30,7 +31,8 @@ use crate::tasks::lock;
 
 /// Every refusal is logged, so without a limit an agent could fill the owner's disk.
 const MAX_REFUSALS: u32 = 1000;
-const MAX_CONSENTS: usize = 128;
+/// In bytes.
+const MAX_CONSENTS: usize = 256 << 10;
 
 /// What all of a run's compartments are held to.
 pub struct Terms {
@@ -123,8 +125,7 @@ impl Flow {
         // A label that has been widened can be above its ceiling, and that must not lift the child's.
         let tags = own.tags().filter(|tag| self.is_under_ceiling(tag)).chain(declared.tags()).cloned().collect();
         let ceiling = Ceiling::Some { tags, untrusted: !result.is_trusted(), foreign: false };
-        let child = self.next_compartment();
-        self.note_spawn(child, &result);
+        let child = self.note_spawn(&result);
         Ok((Self::new(&self.terms, child, own, ceiling, Some(self)), result))
     }
 
@@ -163,9 +164,7 @@ impl Flow {
         }
         let mut new = Label::from_iter(added.tags().filter(|tag| !before.holds(tag)).cloned());
         Arc::make_mut(&mut lock(&self.state).label).join(added);
-        for tag in self.logged_tags(&new) {
-            self.note(Event::Read { tag, from: from.clone() });
-        }
+        self.note_reads(&new, &from);
         if before.is_trusted() && !added.is_trusted() {
             self.note(Event::Distrusted { from: from.clone() });
         }
@@ -182,10 +181,13 @@ impl Flow {
         Ok(())
     }
 
-    /// As [`Self::raise`], for a peer's envelope. Consents are never merged, so their number needs a limit.
+    /// As [`Self::raise`], for a peer's envelope. Consents are never merged, nor are different owners' tags, so both
+    /// need a limit.
     pub fn receive(&self, added: &Label, from: Source) -> Result<(), Denied> {
         let own = self.label();
-        if !own.includes(added) && own.consents().count() + added.consents().count() > MAX_CONSENTS {
+        let proofs = own.consents().chain(added.consents()).filter_map(|consent| consent.proof.as_ref());
+        let is_large = own.tags().count() > MAX_TAGS || proofs.map(String::len).sum::<usize>() > MAX_CONSENTS;
+        if is_large && !own.includes(added) {
             return Err(self.refuse(Reason::OverCeiling, None, Destination::Compartment));
         }
         self.raise(added, from)
@@ -194,17 +196,17 @@ impl Flow {
     /// Call this with part of a reply in hand: the party was told nothing that it could hold before the ledger knew.
     pub async fn recall(&self, party: &PartyName) -> Result<(), Denied> {
         let told = self.terms.journal.recall(party.clone()).await.map_err(Denied::Unlogged)?;
-        self.raise(&told, Source::Memory(party.clone()))
+        self.raise(&told.recalled_from(party), Source::Memory(party.clone()))
     }
 
     /// Spends `millibits` of the budget of each tag of `result` that the compartment has not read.
     pub async fn declassify(&self, result: &Label, millibits: u32) -> Result<(), Denied> {
-        self.may_tell_owner()?;
         let own = self.label();
         let tags: Vec<_> = result.tags().filter(|tag| !own.holds(tag)).cloned().collect();
         let over = |tag: Option<&Tag>| self.refuse(Reason::OverBudget, tag.cloned(), Destination::Compartment);
-        if let Some(tag) = tags.iter().find(|tag| !self.policy().budgets().keys().any(|budgeted| budgeted.covers(tag)))
-        {
+        let unbudgeted = tags.iter().find(|tag| !self.policy().budgets().keys().any(|budgeted| budgeted.covers(tag)));
+        // Even under a tag that both hold, the child can have got another owner's data on stricter terms.
+        if let Some(tag) = result.tags().find(|tag| tag.is_foreign()).or(unbudgeted) {
             return Err(over(Some(tag)));
         }
         let event = Event::Declassified { tags: self.logged_tags(&tags.iter().cloned().collect()), millibits };
@@ -259,7 +261,7 @@ impl Flow {
     ) -> Arc<Self> {
         let (calls, noted) = match parent {
             Some(parent) => (lock(&parent.state).calls.inherited(), parent.noted.clone()),
-            None => (Calls::new(terms.policy.agent()), Noted::default()),
+            None => (Calls::new(terms.policy.agent()), Noted::new(compartment)),
         };
         let state = Mutex::new(State { label, exchanges: HashMap::new(), calls, refusals: 0, ended: false });
         Arc::new(Self { terms: terms.clone(), compartment, ceiling, state, noted, too_many_refusals: Notify::new() })

@@ -39,6 +39,11 @@ impl Default for Buffers {
 }
 
 impl Buffers {
+    /// For a body that has been read under another quota.
+    pub fn try_hold(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.0.clone().try_acquire_many_owned(bytes.div_ceil(1024).try_into().ok()?).ok()
+    }
+
     /// The permit stands for the memory that the request takes.
     pub async fn read_whole(
         &self,

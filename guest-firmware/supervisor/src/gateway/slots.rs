@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use cloister_policies::{Contact, Label, Origin, Recipient, Route};
-use cloister_protocol::record::Reason;
+use cloister_protocol::record::{Reason, Source};
 use http::request::Parts;
 use http::{StatusCode, header};
 use http_body_util::{BodyExt, Limited};
@@ -104,6 +104,7 @@ impl Gateway {
         body: &[u8],
         contents: &BTreeMap<&str, Content>,
     ) -> Result<Answer, Stopped> {
+        contents.values().try_for_each(|content| self.flow.raise(&content.more, Source::Handle))?;
         let routed = Routed { call, ..self.route(origin, head, None)? };
         let unusable =
             || Stopped::bad_request("a handle's value is a failure, is not text, is too long, or is not one address");

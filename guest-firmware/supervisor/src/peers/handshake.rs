@@ -1,10 +1,12 @@
 //! Mutual attestation, from either end. No byte of HTTP moves before both have accepted.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use cloister_identity::channel::{self, Binder, Challenge, Channel, Offer};
 use cloister_identity::frame;
 use cloister_policies::{Origin, PartyName};
+use cloister_protocol::limits::Pace;
 use cloister_protocol::peer::{self, Introduction, Meeting, Met, Rebuff};
 use cloister_protocol::verifier::{Granted, Request};
 use tokio_rustls::TlsStream;
@@ -12,6 +14,14 @@ use tokio_rustls::TlsStream;
 use super::{Bond, Caller, Society};
 use crate::host::Duplex;
 use crate::step::Step;
+
+/// The verifier keeps all evidence that it judges, so each peer's is paced: 20 a second, and far fewer that fail.
+const APPRAISAL: Duration = Duration::from_millis(50);
+const REFUSAL: Duration = Duration::from_secs(3);
+const BURST: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Appraisals(Pace);
 
 /// A caller that was given nothing, with the peer that it claimed to be.
 pub type TurnedAway = (Option<PartyName>, Rebuff);
@@ -93,7 +103,19 @@ impl Society {
             return Ok(Err(rebuff));
         }
         let meeting = Meeting { name: name.clone(), binding, evidence: offer.evidence().to_vec(), introduction };
-        match self.terms.journal.call(Request::Meet(meeting.into())).await.map_err(io::Error::other)? {
+        let (mut turn, journal) = (self.appraisals[name].clone().lock_owned().await, self.terms.journal.clone());
+        if !turn.0.charge(APPRAISAL, BURST, Instant::now()) {
+            return Ok(Err(Rebuff::new("too_many_handshakes", "it has been judged too often; wait a minute")));
+        }
+        // Its turn lasts until the verifier has answered, even if the caller has gone by then.
+        let judged = tokio::spawn(async move {
+            let answer = journal.call(Request::Meet(meeting.into())).await;
+            if matches!(answer, Ok(Granted::Met(Err(_)))) {
+                turn.0.charge(REFUSAL, 2 * BURST, Instant::now());
+            }
+            answer
+        });
+        match judged.await?.map_err(io::Error::other)? {
             Granted::Met(judged) => Ok(judged),
             _ => Err(io::Error::other("the verifier gave no verdict")),
         }

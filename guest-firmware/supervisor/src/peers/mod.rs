@@ -19,6 +19,7 @@ use cloister_protocol::verifier::{Granted, Request};
 use cloister_protocol::workload::Claim;
 
 pub use self::bond::Bond;
+use self::handshake::Appraisals;
 pub use self::web::Web;
 use crate::flow::Terms;
 use crate::sandbox::Sandbox;
@@ -36,6 +37,8 @@ pub struct Society {
     /// `None` unless the agent's address is a name, as did:wba needs.
     pub web: Option<Web>,
     rebuffs: Mutex<HashMap<(Option<PartyName>, String), Instant>>,
+    /// Each peer has one appraisal at a time, so that none can keep the verifier from the run's own business.
+    appraisals: HashMap<PartyName, Arc<tokio::sync::Mutex<Appraisals>>>,
 }
 
 /// What a sandbox is known by, for all of its life.
@@ -65,6 +68,7 @@ impl Society {
         attestation: Credential,
         web: Option<Web>,
     ) -> Arc<Self> {
+        let appraisals = terms.policy.peers().keys().map(|name| (name.clone(), Arc::default())).collect();
         let sender = Sender { key: sandbox.key.clone(), claim: Some(papers.claim.clone()) };
         Arc::new(Self {
             sandbox,
@@ -73,6 +77,7 @@ impl Society {
             papers,
             attestation: attestation.into(),
             web,
+            appraisals,
             rebuffs: Mutex::default(),
         })
     }

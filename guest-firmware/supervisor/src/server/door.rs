@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cloister_identity::frame;
 use cloister_protocol::mux::{self, Stream};
-use cloister_protocol::owner::{Event, Request as OwnerRequest, Visit};
+use cloister_protocol::owner::{Event, MAX_VISITS, Request as OwnerRequest, Visit};
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -26,9 +26,9 @@ use crate::output::ToOwner;
 use crate::peers::Society;
 
 /// For a stranger's handshake, and for the head and the body of a request that nobody has signed yet.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// Further ones wait.
-const HANDSHAKES: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(40);
+/// Connections that have proved nothing yet, of each kind. Further ones are closed.
+const STRANGERS: usize = 128;
 const MAX_WEB_BODY: usize = 1 << 20;
 
 pub struct Door {
@@ -37,13 +37,14 @@ pub struct Door {
     /// Until this is set, only the DID document is served.
     pub server: OnceLock<Arc<Server>>,
     handshakes: Semaphore,
+    web_visits: Semaphore,
     strangers: Buffers,
 }
 
 impl Door {
     pub fn new(society: Arc<Society>, to_owner: ToOwner) -> Arc<Self> {
-        let (server, handshakes) = (OnceLock::new(), Semaphore::new(HANDSHAKES));
-        Arc::new(Self { society, to_owner, server, handshakes, strangers: Buffers::default() })
+        let (server, [handshakes, web_visits]) = (OnceLock::new(), [STRANGERS; 2].map(Semaphore::new));
+        Arc::new(Self { society, to_owner, server, handshakes, web_visits, strangers: Buffers::default() })
     }
 
     /// Dropping this closes every connection. It returns if the owner has gone.
@@ -51,6 +52,10 @@ impl Door {
         let mut visits = JoinSet::new();
         while let Ok(mut stream) = incoming.next().await {
             while visits.try_join_next().is_some() {}
+            // The owner counts them too, but lets go of one before its task here has.
+            if visits.len() >= MAX_VISITS {
+                continue;
+            }
             let this = self.clone();
             visits.spawn(async move {
                 match frame::read(&mut stream).await? {
@@ -65,7 +70,7 @@ impl Door {
     async fn serve_channel(&self, stream: Stream) -> io::Result<()> {
         let Some(server) = self.server.get() else { return Ok(()) };
         let answered = {
-            let _turn = self.handshakes.acquire().await;
+            let _place = self.handshakes.try_acquire().map_err(io::Error::other)?;
             timeout(PATIENCE, Box::pin(self.society.answer(stream))).await??
         };
         let (stream, binder, caller) = match answered {
@@ -92,6 +97,7 @@ impl Door {
     }
 
     async fn serve_web(&self, stream: Stream) -> io::Result<()> {
+        let _place = self.web_visits.try_acquire().map_err(io::Error::other)?;
         let service = service_fn(|request| {
             Box::pin(async { Ok::<_, Infallible>(self.answer_web(request).await.unwrap_or_else(Stopped::into_answer)) })
         });

@@ -14,6 +14,7 @@ use cloister_policies::PartyName;
 use cloister_protocol::a2a::{Id, Topic};
 use cloister_protocol::limits::Pace;
 use cloister_protocol::record::Event;
+use tokio::sync::Semaphore;
 
 use self::conversation::{Conversation, Turn};
 pub use self::door::Door;
@@ -27,6 +28,8 @@ use crate::output::ToOwner;
 use crate::tasks::lock;
 
 const SWEEP: Duration = Duration::from_secs(1);
+/// Room for the spare, and for compartments that have been ended and are not yet gone.
+const LEAVING: usize = 8;
 
 pub struct Server {
     /// That of the first start, which wrote the pages and the files that every conversation begins with.
@@ -39,6 +42,8 @@ pub struct Server {
     pages: Pages,
     quotas: HashMap<PartyName, (Mutex<Pace>, Buffers)>,
     seats: Mutex<Vec<Seat>>,
+    /// One for each compartment, until nothing of it is left.
+    places: Arc<Semaphore>,
     /// Started ahead, and given nothing yet.
     spare: Mutex<Option<Arc<Conversation>>>,
 }
@@ -70,8 +75,9 @@ impl Server {
         let quotas = first.policy().peers().keys().map(|name| (name.clone(), Default::default())).collect();
         let (handles, (seats, spare)) =
             (handles / first.policy().agent().conversations.max(1) as usize, Default::default());
-        let server = Self { first, services, command, to_owner, handles, pages, quotas, seats, spare };
-        *lock(&server.spare) = Some(server.start());
+        let places = Semaphore::new(first.policy().agent().conversations as usize + LEAVING).into();
+        let server = Self { places, first, services, command, to_owner, handles, pages, quotas, seats, spare };
+        *lock(&server.spare) = server.start();
         server.into()
     }
 
@@ -107,8 +113,9 @@ impl Server {
             let place = evictable(&seats, &asker.peer)?;
             seats.swap_remove(place).conversation.end();
         }
-        let spare = lock(&self.spare).replace(self.start()).filter(|spare| !spare.has_ended());
-        let conversation = spare.unwrap_or_else(|| self.start());
+        let spare = lock(&self.spare).take().filter(|spare| !spare.has_ended());
+        let conversation = spare.or_else(|| self.start())?;
+        *lock(&self.spare) = self.start();
         conversation.flow.note(Event::Called { peer: asker.peer.clone() });
         conversation.learn(context);
         seats.push(Seat { asker: asker.clone(), is_lobby, conversation: conversation.clone() });
@@ -122,12 +129,17 @@ impl Server {
         own.map(|seat| seat.conversation.turn()).collect()
     }
 
-    fn start(&self) -> Arc<Conversation> {
+    fn start(&self) -> Option<Arc<Conversation>> {
+        let place = self.places.clone().try_acquire_owned().ok()?;
         let (flow, services) = (self.first.conversation(), self.services.apart(Handles::new(self.handles)));
         let gateway = Gateway::new(services, flow.clone(), Brood::first(flow.policy().children()));
         let conversation = Conversation::new(flow);
-        self.services.background.spawn(conversation.clone().live(gateway, self.command.clone(), self.to_owner.clone()));
-        conversation
+        let life = conversation.clone().live(gateway, self.command.clone(), self.to_owner.clone());
+        self.services.background.spawn(async move {
+            life.await;
+            drop(place);
+        });
+        Some(conversation)
     }
 }
 

@@ -37,6 +37,16 @@ pub enum Via {
     Web,
 }
 
+/// What goes with an answer, whatever that is.
+#[derive(Default)]
+struct Told {
+    /// The request's label.
+    asked: Label,
+    /// The answer's.
+    announced: Label,
+    receipt: Option<Receipt>,
+}
+
 /// A request that has been read, with its label.
 struct Arrived<'a> {
     caller: &'a Caller,
@@ -50,30 +60,32 @@ struct Arrived<'a> {
 impl Server {
     pub(super) async fn answer(&self, caller: &Caller, via: Via, head: Parts, mut sent: Sent) -> Answer {
         let Some(peer) = self.first.policy().peers().get(&caller.name) else { return withheld().into_answer() };
-        let (mut announced, mut receipt) = (Label::default(), None);
-        let outcome = self.take(caller, peer, via, (head, &mut sent), &mut announced, &mut receipt).await;
+        let mut told = Told::default();
+        let outcome = self.take(caller, peer, via, (head, &mut sent), &mut told).await;
         sent.discard().await;
         let mut answer = outcome.unwrap_or_else(Stopped::into_answer);
         if peer.attested {
             // Without one, the peer's supervisor takes nothing of the reply.
-            let envelope = self.services.society.envelope(&announced, &caller.name).to_header();
+            let envelope = self
+                .services
+                .society
+                .envelope(&told.announced.without_consents_of(&told.asked), &caller.name)
+                .to_header();
             envelope.into_iter().for_each(|text| headers::set(answer.headers_mut(), envelope::HEADER, text));
-        } else if let Some(receipt) = receipt {
+        } else if let Some(receipt) = told.receipt {
             let signed = Signed::new(receipt, &self.services.society.sender().key);
             headers::set(answer.headers_mut(), RECEIPT_HEADER, envelope::to_header(&signed));
         }
         answer
     }
 
-    /// `announced` becomes the label of whatever this returns.
     async fn take(
         &self,
         caller: &Caller,
         peer: &Peer,
         via: Via,
         (mut head, sent): (Parts, &mut Sent),
-        announced: &mut Label,
-        receipt: &mut Option<Receipt>,
+        Told { asked, announced, receipt }: &mut Told,
     ) -> Result<Answer, Stopped> {
         let (agent, (pace, buffers)) = (self.first.policy().agent(), &self.quotas[&caller.name]);
         if !caller.bond.holds() || !keeps_pace(&mut lock(pace), agent) {
@@ -83,6 +95,7 @@ impl Server {
         if head.method == Method::CONNECT {
             return Err(Stopped::bad_request("this is no proxy"));
         }
+        let _held = sent.whole().map(|body| buffers.try_hold(body.len()).ok_or_else(busy)).transpose()?;
         let (body, _room) = buffers.read_whole(sent, MAX_WHOLE).await?;
         let (mut label, mut hops, mut compartment) = (Label::default(), agent.hops, [0; 16]);
         if let Via::Channel(binder) = via {
@@ -103,16 +116,19 @@ impl Server {
             label.distrust(caller.name.clone());
         }
         if let Some((page, size)) = self.pages.get(&head) {
-            *announced = Label::clone(&self.first.label());
             let cost = Usage { requests: 1, bytes: size as u64 };
-            return self
-                .first
-                .disclose(Call::to(caller.name.clone()), cost, None)
-                .await
-                .map(|_| page)
-                .map_err(|_| withheld());
+            let permit =
+                self.first.disclose(Call::to(caller.name.clone()), cost, None).await.map_err(|_| withheld())?;
+            announced.clone_from(permit.label());
+            return Ok(page);
         }
+        let terms = &self.first.terms;
+        if terms.ceiling.admit(&label).is_err() || !terms.goes_freely(&label.foreign(), &caller.name) {
+            return Err(unanswerable());
+        }
+        terms.journal.catch_up().await;
 
+        asked.clone_from(&label);
         *announced = self.most_for(caller);
         let asker = Asker { peer: caller.name.clone(), did: caller.did.clone(), compartment };
         let topic = match head.headers.get(CONTEXT_HEADER).map(HeaderValue::to_str) {
@@ -130,9 +146,7 @@ impl Server {
         if !listed.is_empty() {
             return self.list(listed, arrived, announced).await;
         }
-        let full =
-            || Stopped::Failed(StatusCode::SERVICE_UNAVAILABLE, "all of its conversations are busy; try again".into());
-        let turn = self.seat(&asker, topic).ok_or_else(full)?;
+        let turn = self.seat(&asker, topic).ok_or_else(busy)?;
         arrived.put_to(turn, arrived.head.uri.clone(), arrived.body.clone(), announced).await
     }
 
@@ -194,12 +208,23 @@ impl Arrived<'_> {
         announced: &mut Label,
     ) -> Result<Answer, Stopped> {
         let flow = &turn.0.flow;
-        let above = |_| Stopped::Failed(StatusCode::FORBIDDEN, "its label is above this agent's ceiling".into());
-        flow.receive(&self.label, Source::Peer(self.caller.name.clone())).map_err(above)?;
+        flow.receive(&self.label, Source::Peer(self.caller.name.clone())).map_err(|_| unanswerable())?;
         flow.take_request(self.hops);
         let mut head = self.head.clone();
         head.uri = target;
         headers::set_length(&mut head, body.len());
         Reply::open(turn, self.caller, self.via).await?.to(Request::from_parts(head, body.into()), announced).await
     }
+}
+
+fn unanswerable() -> Stopped {
+    let why = "its label is too large, is above this agent's ceiling, or would let no reply go back";
+    Stopped::Failed(StatusCode::FORBIDDEN, why.into())
+}
+
+fn busy() -> Stopped {
+    Stopped::Failed(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "it has no room for another request or conversation; try again".into(),
+    )
 }

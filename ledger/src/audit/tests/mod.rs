@@ -12,6 +12,8 @@ use cloister_protocol::record::{self, Lease, LoggedParty, LoggedTag, Reason, Rec
 use cloister_protocol::verifier::grant_id;
 use cloister_protocol::workload::{Claim, Claimed, Workload};
 
+mod peers;
+
 use super::*;
 use crate::{Breach, Entry, Event, Launch};
 
@@ -36,10 +38,19 @@ impl Log {
     }
 
     fn launched_with(spoil_claim: impl FnOnce(&mut Claim), spoil_binding: impl FnOnce(&mut Binding)) -> Self {
+        Self::launched_under(policy(), spoil_claim, spoil_binding)
+    }
+
+    fn launched_under(
+        policy: cloister_policies::Policy,
+        spoil_claim: impl FnOnce(&mut Claim),
+        spoil_binding: impl FnOnce(&mut Binding),
+    ) -> Self {
         let [owner, verifier, sandbox] = [(); 3].map(|()| SigningKey::generate());
-        let workload = Hashed::new(Workload { policy: policy(), code: Digest::of(b"code") });
+        let workload = Hashed::new(Workload { policy, code: Digest::of(b"code") });
         let mut claim = Claim {
             as_peer: Outline::of(&workload).digest(),
+            simulated: true,
             workload: workload.digest(),
             verifier: verifier.did(),
             sandbox: sandbox.did(),
