@@ -29,6 +29,19 @@ fn the_record_reaches_only_the_party_that_the_policy_names() {
 }
 
 #[test]
+fn the_agents_demo_runs_in_microvms() {
+    image();
+    let home = tempfile::tempdir().unwrap();
+    let output = cloister(home.path()).args(["demo", "agents"]).output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && said.starts_with("The hardware here is SIMULATED"), "{said}");
+    for line in ["(measurement_mismatch)", "book the room: done", "on to ads: refused (no grant)", "served    personal"]
+    {
+        assert!(said.contains(line), "{line}: {said}");
+    }
+}
+
+#[test]
 fn the_demo_runs_in_a_microvm_and_says_what_is_simulated() {
     image();
     let home = tempfile::tempdir().unwrap();

@@ -185,7 +185,6 @@ impl Manifest {
     }
 
     /// Writes the manifest of the parts in a folder.
-    #[cfg(any(embedded_guest, test))]
     pub fn write(folder: &Path) -> Result<Self> {
         let hash = |part: Part| FileDigest::of_file(&folder.join(part.file_name()));
         let manifest = Self {

@@ -17,7 +17,7 @@ use std::{fmt, path};
 use tempfile::TempDir;
 
 use crate::error::{Context, Error, Result};
-use crate::image::MANIFEST;
+use crate::image::{MANIFEST, Manifest};
 use crate::{FileDigest, Image, ImageDigest, Lock, build, files};
 
 /// The name of the image that this build of Cloister makes by itself.
@@ -117,6 +117,13 @@ impl Store {
     pub fn set_name(&self, name: &str, image: &Image) -> Result<()> {
         check_name(name)?;
         files::replace(&self.path("names").join(name), image.digest().to_string().as_bytes())
+    }
+
+    /// Moves an image whose files were changed to the digest that they have now. For showing what a peer makes of it.
+    #[doc(hidden)]
+    pub fn adopt_changed(&self, image: Image) -> Result<Image> {
+        Manifest::write(image.folder())?;
+        self.add(image.folder())
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
