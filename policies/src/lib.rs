@@ -8,6 +8,7 @@ mod label;
 mod names;
 mod party;
 mod peer;
+pub mod personal;
 mod policy;
 mod recipient;
 mod route;
