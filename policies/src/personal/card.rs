@@ -20,7 +20,8 @@ pub(super) fn end(text: &[u8], start: usize) -> Option<usize> {
     // An expiry date or a security code may follow, so each group is tried as the last.
     loop {
         let length = run(text, index, LENGTHS.end() + 1, |byte| byte.is_ascii_digit());
-        if length == 0 || digits.len() + length > *LENGTHS.end() {
+        // A long group after the first is a fraction, or another number.
+        if length == 0 || (length > 7 && !digits.is_empty()) || digits.len() + length > *LENGTHS.end() {
             return longest;
         }
         digits.extend_from_slice(&text[index..index + length]);

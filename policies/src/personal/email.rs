@@ -15,7 +15,15 @@ pub(super) fn around(text: &[u8], sign: usize) -> Option<Range<usize>> {
     }
     let mailbox = text[..sign].iter().rev().take_while(|byte| is_word(**byte) || b"._%+-'".contains(byte)).count();
     let start = (sign - mailbox..sign).find(|index| is_word(text[*index]) || text[*index] == b'_')?;
+    if is_handle(&text[start..sign]) {
+        return None;
+    }
     Some(start..domain_end(text, sign + 1)?)
+}
+
+/// A handle stands before an `@` when it is the password in a URL, and must stay usable there.
+fn is_handle(mailbox: &[u8]) -> bool {
+    mailbox.strip_prefix(b"cloister-sealed-").is_some_and(|id| id.len() == 32 && id.iter().all(u8::is_ascii_hexdigit))
 }
 
 /// Where the last label ends that can be a top-level domain.

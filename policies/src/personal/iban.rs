@@ -1,6 +1,6 @@
 //! International bank account numbers: the country's length, and the remainder 1 on division by 97.
 
-use super::context::{at, is_among, is_word};
+use super::context::{at, can_end, can_start, is_among};
 
 const COUNTRIES_BY_LENGTH: [(usize, &str); 18] = [
     (15, "NO"),
@@ -39,7 +39,9 @@ pub(super) fn end(text: &[u8], start: usize) -> Option<usize> {
         index += 1;
     }
     let remainder = head.iter().copied().try_fold(remainder, append)?;
-    (remainder == 1 && !is_word(at(text, index))).then_some(index)
+    // One in 97 passes by chance, so it must also be neither a piece of a UUID nor words after a code such as "ES20".
+    let digits = text[start..index].iter().filter(|byte| byte.is_ascii_digit()).count();
+    (remainder == 1 && digits * 3 >= *length && can_start(text, start) && can_end(text, index)).then_some(index)
 }
 
 /// A letter counts as two digits, from 10 for A.
@@ -60,6 +62,12 @@ mod tests {
             Iban,
             "«DE25 1002 0030 0123 4567 89» 2024 «DE25\u{202f}1002\u{202f}0030\u{202f}0123\u{202f}4567\u{202f}89»",
         );
+    }
+
+    #[test]
+    fn leaves_uuids_and_words_that_pass_by_chance() {
+        check(Iban, "be391234-5678-4123-8123-123456789abc 12345678-1234-4123-be39-123456784123");
+        check(Iban, "NO77 one was there");
     }
 
     #[test]

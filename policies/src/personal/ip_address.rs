@@ -27,6 +27,9 @@ fn v4_end(text: &[u8], start: usize) -> Option<usize> {
 fn is_version(text: &[u8], start: usize, address: Ipv4Addr) -> bool {
     let name = || text[..start - 1].iter().rev().take(32).take_while(|byte| byte.is_ascii_alphabetic());
     match (before(text, start, 2), before(text, start, 1)) {
+        // A bound, as in `(>= 1.2.3.4)`, and the same with an epoch, as in `(>= 1:1.2.3.4)`.
+        (_, b' ') if is_bound(&text[..start]) => true,
+        (b'0'..=b'9', b':') if is_bound(&text[..start - 2]) => true,
         // A requirement, as in `name==1.2.3.4`.
         (b'=' | b'>' | b'<' | b'~', b'=') => true,
         // A product, as in `Chrome/120.0.0.0`.
@@ -35,6 +38,10 @@ fn is_version(text: &[u8], start: usize, address: Ipv4Addr) -> bool {
         (b'a'..=b'z', b'-') => address.octets()[0] < 10,
         _ => Label::before(text, start).ends_with(VERSION_WORDS),
     }
+}
+
+fn is_bound(text: &[u8]) -> bool {
+    matches!(text, [.., b'>' | b'<' | b'~', b'=', b' '] | [.., b'<', b'<', b' '])
 }
 
 fn v6_end(text: &[u8], start: usize) -> Option<usize> {
@@ -89,6 +96,7 @@ mod tests {
     fn leaves_near_misses() {
         check(IpAddress, "192.0.2.256 1.3.6.1.4.1 192.0.2 v1.2.3.4 version 1.2.3.4 Chrome/120.0.0.0 a==1.2.3.4");
         check(IpAddress, "tool-1.2.3.4.tar 12:30:45 x[1::2] face::add 00:1a:2b:3c:4d:5e 00:1a:2b:3c:4d:5e:6f:70");
+        check(IpAddress, "Depends: one (>= 1:1.2.3.4), two (<< 2.0.10.4)");
         check(IpAddress, "1a2b:1a2b:1a2b:1a2b:1a2b:1a2b:1a2b:1a2b:1a2b:1a2b");
     }
 }

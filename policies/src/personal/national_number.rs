@@ -50,7 +50,8 @@ pub(super) fn end(text: &[u8], start: usize) -> Option<usize> {
         let label = Label::before(text, start);
         // In lower case, "at 10 12 14 a" would be a national insurance number.
         let is_prose = text[start..end].contains(&b' ') && text[start..end].iter().any(u8::is_ascii_lowercase);
-        let stands_alone = format.is_distinctive && !is_prose && !label.is_impersonal();
+        let is_fraction = text[start..end].iter().filter(|byte| !byte.is_ascii_digit()).eq(b".");
+        let stands_alone = format.is_distinctive && !is_prose && !is_fraction && !label.is_impersonal();
         (stands_alone || label.has(format.keywords) || label.has(ANY_COUNTRY)).then_some(end)
     })
 }

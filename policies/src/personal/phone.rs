@@ -1,5 +1,6 @@
 //! Phone numbers. They have no checksum, so the evidence is a layout that little else has, or a word nearby.
 
+use std::cell::LazyCell;
 use std::ops::RangeInclusive;
 
 use super::context::{Label, at, before, can_end, can_start, is_among, is_word, run};
@@ -25,23 +26,23 @@ pub(super) fn end(text: &[u8], start: usize) -> Option<usize> {
     // Another number may follow after a space, so each group is tried as the last.
     let layouts = (1..=groups.len()).rev().map(|count| Layout { has_plus, groups: &groups[..count] });
     let mut layouts = layouts.filter(|layout| DIGITS.contains(&layout.digits()) && !layout.is_something_else());
-    let mut label = None;
-    let mut accept = |layout: &Layout| {
+    let label = LazyCell::new(|| Label::before(text, start));
+    let has_keyword = LazyCell::new(|| label.has(KEYWORDS));
+    let accept = |layout: &Layout| {
         let last = layout.groups.last()?.end;
         let end = extension_end(text, last).unwrap_or(last);
         if !can_end(text, end) || (at(text, end) == b':' && at(text, end + 1).is_ascii_digit()) {
             return None;
         }
-        let label = label.get_or_insert_with(|| Label::before(text, start));
         let is_in_row = follows_number || layout.groups.len() < groups.len();
         let is_distinctive = layout.is_international()
             || ((layout.is_north_american() || (!is_in_row && layout.is_national())) && !label.is_impersonal());
         let is_hinted = || !is_in_row && layout.suits_a_hint() && (label.has(HINTS) || names_line(text, end));
-        (is_distinctive || label.has(KEYWORDS) || is_hinted()).then_some(end)
+        (is_distinctive || *has_keyword || is_hinted()).then_some(end)
     };
     // A North American number has a fixed length, so what follows it is not part of it.
     let fixed = layouts.clone().find(|layout| layout.is_north_american() && layout.groups.iter().any(Group::is_marked));
-    fixed.as_ref().and_then(&mut accept).or_else(|| layouts.find_map(|layout| accept(&layout)))
+    fixed.as_ref().and_then(accept).or_else(|| layouts.find_map(|layout| accept(&layout)))
 }
 
 struct Group<'a> {

@@ -55,6 +55,7 @@ fn ordinary_tool_results_hold_nothing() {
         r#"{"message":"ok","created":1735689600,"at":1735689600123,"ns":1735689600123456789,"took":0.0123456789}"#,
         "41111111-1111-1111-8111-411111111111 01234567-0123-4567-8901-234567890123 9f86d081884c7d659a2feaa0c55ad015",
         "cloister-sealed-41111111111111114111111111111111 cloister-sealed-de4111111111111111abcdefabcdefab",
+        "postgres://app:cloister-sealed-0123456789abcdef0123456789abcdef@db.example.org/app",
         "rustc 1.95.0, 6.8.0-45-generic, 10.0.19045.3803, 2.0.0-rc.1+20240115, std::net::Ipv6Addr",
         "$1,234,567.89, 1 234 567,89 €, 1.234.567,89, +3.25%, 51.507351 -0.127758",
         "order 112-1234567-1234567, INV-2024-000123, #1234567890, ISBN 978-0-306-40615-7",
@@ -90,6 +91,21 @@ proptest! {
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn uuids_hashes_and_handles_hold_nothing(id: u128) {
+        let hex = format!("{id:032x}");
+        let uuid = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
+        let text = format!("card {uuid}, phone {uuid}, ssn {uuid}, phone {hex}, phone cloister-sealed-{hex}");
+        prop_assert_eq!(all(&text), []);
+    }
+
+    #[test]
+    fn fractions_hold_nothing(mantissa in 1.0..10.0_f64, exponent in -2..9) {
+        let number = mantissa * 10_f64.powi(exponent);
+        let text = format!("{number}, {number:.14}, -{number:.6}, {number:.2}");
+        prop_assert_eq!(all(&text), []);
+    }
 
     #[test]
     fn ranges_are_ordered_disjoint_and_on_boundaries(pieces in prop::collection::vec(piece(), 0..24)) {
