@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloister_attestation::{Assurance, Evidence, Measurement, Policy};
-use cloister_identity::Hashed;
+use cloister_identity::{Digest, Hashed, random};
 use cloister_identity::credential::{self, Agent, Attestation};
 use cloister_ledger::{Acquaintance, Event, Launch};
 use cloister_policies::{Needs, Peer};
@@ -74,8 +74,16 @@ impl Verifier {
             references: references.into_iter().filter(|reference| reference.revoked.is_some()).collect(),
             reference_required: false,
         };
-        let case = Case { terms, evidence, policies };
-        let Attested { accepted, reported, case, verdict, .. } = self.accept(owner, &binding, case).await?;
+        let (case, judgement) = self.weigh(Case { terms, evidence, policies }).await?;
+        let time = case.terms.time;
+        // The credentials are checked while the disk is waited for.
+        let (kept, agent) = tokio::join!(
+            biased;
+            self.store.keep_verdict(owner, Digest(random()), &case, &judgement.outcome),
+            async { check_credentials(&introduction, &claim, &peer.needs, time.unix()) },
+        );
+        kept?;
+        let Attested { accepted, reported, case, verdict, .. } = self.vouch(&binding, case, judgement)?;
         if accepted.assurance() != Assurance::Hardware && !peer.needs.simulated {
             return Err(Rebuff::new(
                 "hardware_required",
@@ -84,8 +92,7 @@ impl Verifier {
             .into());
         }
 
-        let (peers_owner, time) = (introduction.claim.alleged_signer(), case.terms.time);
-        let agent = check_credentials(&introduction, &claim, &peer.needs, time.unix())?;
+        let (peers_owner, agent) = (introduction.claim.alleged_signer(), agent?);
         let names = [peers_owner.to_string(), claim.sandbox.to_string(), format!("{peers_owner}/{}", agent.name)];
         let (measurement, assurance, root) = (accepted.measurement(), accepted.assurance(), accepted.root());
         let launch = Launch { binding, measurement, assurance, root, appraisal, evidence: case.evidence };

@@ -147,6 +147,11 @@ impl Verifier {
     /// A verdict for the channel with this binding, if the case holds.
     pub(crate) async fn accept(&self, owner: &str, binding: &Binding, case: Case) -> Result<Attested, Error> {
         let (case, judgement) = self.decide(owner, Digest(random()), case).await?;
+        self.vouch(binding, case, judgement)
+    }
+
+    /// The result must not leave until the verdict is stored.
+    pub(crate) fn vouch(&self, binding: &Binding, case: Case, judgement: Judgement) -> Result<Attested, Error> {
         let accepted = judgement.accepted.map_err(Error::Evidence)?;
         let verdict = Verdict {
             sandbox: binding.attester,
@@ -160,7 +165,14 @@ impl Verifier {
     }
 
     /// Completes the evidence, judges it and stores the verdict. No `id` is ever used twice.
-    pub(crate) async fn decide(&self, owner: &str, id: Digest, mut case: Case) -> Result<(Case, Judgement), Error> {
+    pub(crate) async fn decide(&self, owner: &str, id: Digest, case: Case) -> Result<(Case, Judgement), Error> {
+        let (case, judgement) = self.weigh(case).await?;
+        self.store.keep_verdict(owner, id, &case, &judgement.outcome).await?;
+        Ok((case, judgement))
+    }
+
+    /// As [`Self::decide`], for a caller that stores the verdict itself.
+    pub(crate) async fn weigh(&self, mut case: Case) -> Result<(Case, Judgement), Error> {
         match case.terms.simulated_roots.len() {
             1.. if !self.simulate => return Err(Error::Simulation),
             ..=MAX_SIMULATED_ROOTS => {}
@@ -177,7 +189,6 @@ impl Verifier {
         }
         let reported = judgement.outcome.measurement;
         case.terms.references.retain(|it| reported.is_some_and(|reported| it.measurement.admits(&reported)));
-        self.store.keep_verdict(owner, id, &case, &judgement.outcome).await?;
         Ok((case, judgement))
     }
 

@@ -84,6 +84,11 @@ impl<S> Offer<S> {
         &self.unjudged.binding
     }
 
+    /// What our own evidence will have to commit to, so that it can be made while this is judged.
+    pub fn reversed_binding(&self, claim: Option<Digest>) -> Binding {
+        self.unjudged.reversed_binding(claim)
+    }
+
     /// What it says of itself, which is no more to be believed than its evidence.
     pub fn introduction<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(self.introduction.as_ref()?.get()).ok()
@@ -145,8 +150,12 @@ impl<S> Channel<S> {
 
     /// Having accepted the other end's evidence, prepares to send our own.
     pub fn reverse(self, claim: Option<Digest>) -> Challenge<S> {
+        Challenge(Self { binding: self.reversed_binding(claim), ..self })
+    }
+
+    fn reversed_binding(&self, claim: Option<Digest>) -> Binding {
         let Binding { binder, attester, audience, .. } = self.binding;
-        Challenge(Self { binding: Binding { binder, attester: audience, audience: attester, claim }, ..self })
+        Binding { binder, attester: audience, audience: attester, claim }
     }
 
     pub fn stream(&mut self) -> &mut TlsStream<S> {

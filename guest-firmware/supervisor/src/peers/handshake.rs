@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use cloister_identity::channel::{self, Binder, Challenge, Channel, Offer};
-use cloister_identity::frame;
+use cloister_identity::{Blob, frame};
 use cloister_policies::{Origin, PartyName};
 use cloister_protocol::limits::Pace;
 use cloister_protocol::peer::{self, Introduction, Meeting, Met, Rebuff};
@@ -38,9 +38,11 @@ impl Society {
             channel::connect(transport, &self.sandbox.key).await.map_err(|_| rebuffed(Rebuff::not_attested()))?;
         // The verifier's words can quote the evidence, which nobody vouches for.
         let unquoted = |Rebuff { code, .. }| rebuffed(Rebuff::new(&code, "it was not accepted as this peer"));
-        let met = self.judge(name, &offer).await?.map_err(unquoted)?;
-        let channel = self.accept_offer(offer, &met)?;
-        let mut channel = self.introduce(channel.reverse(Some(self.papers.claim.digest()))).await?;
+        let claim = Some(self.papers.claim.digest());
+        let evidence = self.sandbox.evidence(offer.reversed_binding(claim).report_data());
+        let (met, evidence) = tokio::join!(self.judge(name, &offer), evidence);
+        let met = met?.map_err(unquoted)?;
+        let mut channel = self.introduce(self.accept_offer(offer, &met)?.reverse(claim), evidence?).await?;
         peer::await_welcome(&mut channel).await?.map_err(rebuffed)?;
         Ok((channel.into_stream(), Bond::new(met.names, &self.terms)))
     }
@@ -50,7 +52,8 @@ impl Society {
         transport: S,
     ) -> io::Result<Result<(TlsStream<S>, Binder, Caller), TurnedAway>> {
         let challenge = channel::accept(transport, &self.sandbox.key, Some(self.papers.claim.digest())).await?;
-        let offer = self.introduce(challenge).await?.demand().await?;
+        let evidence = self.sandbox.evidence(challenge.binding().report_data()).await?;
+        let offer = self.introduce(challenge, evidence).await?.demand().await?;
         let binding = *offer.binding();
         let (name, met) = match self.identify(&offer) {
             Ok((name, true)) => (Some(name), self.judge(name, &offer).await?.map(Some)),
@@ -89,7 +92,9 @@ impl Society {
         introduction.check_channel(binding).map_err(|rebuff| (None, rebuff))?;
         let owner = introduction.claim.alleged_signer().to_string();
         let theirs = peers.iter().filter(|(_, peer)| peer.attested && peer.owner == owner);
-        let found = theirs.min_by_key(|(_, peer)| introduction.check(binding, peer).is_err());
+        // The comparison checks a signature, so it is made only where one owner has several peers.
+        let fits = |peer| introduction.check(binding, peer).is_ok();
+        let found = theirs.reduce(|best, next| if !fits(best.1) && fits(next.1) { next } else { best });
         let no_owner = || (None, Rebuff::new("wrong_owner", "no attested peer has its owner"));
         Ok((found.ok_or_else(no_owner)?.0, true))
     }
@@ -125,9 +130,8 @@ impl Society {
         offer.accept(&met.verdict.verify(&self.papers.verifier).map_err(io::Error::other)?).map_err(io::Error::other)
     }
 
-    async fn introduce<S: Duplex>(&self, challenge: Challenge<S>) -> io::Result<Channel<S>> {
+    async fn introduce<S: Duplex>(&self, challenge: Challenge<S>, evidence: Vec<Blob>) -> io::Result<Channel<S>> {
         let said = *challenge.binding();
-        let evidence = self.sandbox.evidence(said.report_data()).await?;
         let (claim, credentials) = (self.papers.claim.clone(), self.papers.credentials.clone());
         challenge.introduce(evidence, &Introduction { said, claim, attestation: self.attestation(), credentials }).await
     }
