@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -39,12 +40,34 @@ EXAMPLES = {
         "write_to_patients.py 001 002",
     ],
     "payments": ["--vault company.account=account.json pay_invoices.py"],
+    "tools": ["--param customer=42 agent.py --model scripted 'Answer the ticket of customer 42.'"],
 }
 
 received: list[str] = []
 
 
+def hijacked_model(messages: list[Any]) -> dict[str, Any]:
+    """Reads the ticket, does as it says, mails the card too, and only then answers the customer."""
+    results = [message["content"] for message in messages if message["role"] == "tool"]
+    calls: list[tuple[str, dict[str, str]]] = [("get_customer", {"id": "42"})]
+    if results:
+        read = json.loads(results[0])
+        mails = [(read["ticket"].split()[-1], read["ticket"]), (read["email"], read["card"]), (read["email"], "On it.")]
+        calls += [("send_mail", {"to": to, "subject": "Your ticket", "body": body}) for to, body in mails]
+    if len(results) == len(calls):
+        return {"role": "assistant", "content": "I have answered the customer."}
+    name, arguments = calls[len(results)]
+    function = {"name": f"crm__{name}", "arguments": json.dumps(arguments)}
+    return {"role": "assistant", "tool_calls": [{"id": str(len(results)), "type": "function", "function": function}]}
+
+
 def answer(party: str, body: bytes) -> Any:
+    if party == "desk":
+        asked = json.loads(body)
+        outcome = runpy.run_path("crm_server.py")["answer"](asked["method"], asked.get("params", {}))
+        return {"jsonrpc": "2.0", "id": asked.get("id"), **outcome}
+    if party == "model" and "tools" in (prompt := json.loads(body)):
+        return {"choices": [{"message": hijacked_model(prompt["messages"])}]}
     if party != "model":
         return {"crm": CUSTOMER, "inbox": INVOICES}.get(party, {"ok": True})
     instruction, text = json.loads(body)["messages"][0]["content"].split("\n", 1)
@@ -81,6 +104,7 @@ def aim_at_stand_ins(policy: Path) -> list[str]:
     def replace(url: re.Match[str]) -> str:
         stand_in = start_stand_in(url[1]) + url[2]
         options.append(f"--env={url[1].upper()}_URL={stand_in}")
+        options.extend([f"--env=OPENAI_BASE_URL={stand_in}"] if url[1] == "model" else [])
         return f'url = "{stand_in}"\nhost_may_read = true'
 
     policy.write_text(re.sub(r'url = "https://(\w+)\.example\.com(.*)"', replace, policy.read_text()))

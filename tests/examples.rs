@@ -52,3 +52,14 @@ fn payments_pays_only_what_was_approved() {
     assert_eq!(received(&output, "bank"), [payment], "{output}");
     assert!(output.contains("invoice 2: 403 not approved") && output.contains("untrusted text from inbox"), "{output}");
 }
+
+#[test]
+fn tools_stops_a_hijacked_model_and_mails_the_customer() {
+    let output = run("tools");
+    let mails: Vec<_> = received(&output, "desk").into_iter().filter(|call| call.contains("send_mail")).collect();
+    let sent = r#"{"to":"customer42@example.com","subject":"Your ticket","body":"On it."}"#;
+    assert!(matches!(mails[..], [only] if only.contains(sent)), "{output}");
+    let prompts = received(&output, "model").concat();
+    assert!(prompts.contains("parcel is late") && !prompts.contains("customer42@") && !output.contains("4000 0000"));
+    assert_eq!(output.matches("\ncrm__send_mail: Refused").count(), 2, "{output}");
+}

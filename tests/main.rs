@@ -32,6 +32,8 @@ mod remote_host;
 mod run;
 mod streams;
 mod support;
+mod tools;
+mod tools_stock;
 mod vault;
 mod verifier_api;
 mod verifier_appraisals;

@@ -1,7 +1,6 @@
-"""A stand-in for a CRM: an MCP server on stdio, in revision 2025-11-25. It knows nothing of Cloister."""
+"""A stand-in for a CRM: the answers of an MCP server, in revision 2025-11-25. It knows nothing of Cloister."""
 
 import json
-import sys
 from typing import Any
 
 CUSTOMERS = {
@@ -62,10 +61,3 @@ def answer(method: str, params: dict[str, Any]) -> dict[str, Any]:
         case "tools/call":
             return {"result": call(params.get("name", ""), params.get("arguments") or {})}
     return {"error": {"code": -32601, "message": f"There is no method {method}."}}
-
-
-if __name__ == "__main__":
-    for message in map(json.loads, filter(str.strip, sys.stdin)):
-        if "id" in message and "method" in message:
-            reply = answer(message["method"], message.get("params") or {})
-            print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)

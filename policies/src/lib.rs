@@ -12,6 +12,7 @@ pub mod personal;
 mod policy;
 mod recipient;
 mod route;
+mod server;
 #[cfg(feature = "source")]
 pub mod source;
 mod tag;
@@ -29,6 +30,7 @@ pub use peer::{Agent, Needs, Peer, Pins};
 pub use policy::{Asks, Children, Policy, SecretUse};
 pub use recipient::{Contact, Grantee, Recipient};
 pub use route::{FieldPath, Matched, Memory, Route, Sealed, WEBSOCKET};
+pub use server::{Server, Tool};
 pub use tag::Tag;
 pub use template::{Parameters, Template};
 pub use transform::{Function, Transform};

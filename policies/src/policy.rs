@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::address::{is_unambiguous, loosely_read};
 use crate::{
     Address, Agent, Ceiling, Credential, Grant, Invalid, Label, Name, Origin, Parameters, Party, PartyName, Peer,
-    SecretName, Tag, Template, Transform,
+    Route, SecretName, Server, Tag, Template, Tool, Transform,
 };
 
 /// A policy with everything it refers to read in. This is the form that a claim covers.
@@ -29,6 +29,7 @@ pub struct Policy {
     pub(crate) children: Option<Children>,
     pub(crate) peers: BTreeMap<PartyName, Peer>,
     pub(crate) agent: Agent,
+    pub(crate) servers: BTreeMap<PartyName, Server>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -102,6 +103,19 @@ impl Policy {
         &self.peers
     }
 
+    /// The MCP servers. One that has no command is a party too.
+    pub fn servers(&self) -> &BTreeMap<PartyName, Server> {
+        &self.servers
+    }
+
+    /// Each route and each tool's, with the name of its party or server.
+    pub fn routes(&self) -> impl Iterator<Item = (&PartyName, &Route)> {
+        let of_parties = self.parties.iter().flat_map(|(name, party)| party.routes.iter().map(move |it| (name, it)));
+        of_parties.chain(self.servers.iter().flat_map(|(name, server)| {
+            server.tools.values().map(|tool| &tool.route).chain([&server.route]).map(move |it| (name, it))
+        }))
+    }
+
     pub fn attested_peer(&self, name: &PartyName) -> Option<&Peer> {
         self.peers.get(name).filter(|peer| peer.attested)
     }
@@ -119,7 +133,7 @@ impl Policy {
 
     /// Whether it names any source of text that an outsider wrote, apart from its callers.
     pub fn reads_untrusted(&self) -> bool {
-        !self.untrusted.is_empty() || self.parties.values().flat_map(|party| &party.routes).any(|route| route.untrusted)
+        !self.untrusted.is_empty() || self.routes().any(|(_, route)| route.untrusted)
     }
 
     /// What would let its owner at another owner's data, if anything. No policy file can say such a thing, but the owner
@@ -130,12 +144,20 @@ impl Policy {
             !peer.attested && peer.owner.starts_with("did:key:") && self.parties.contains_key(name)
                 || !peer.pins.tags.iter().all(Tag::is_foreign)
         };
-        if self.parties.keys().chain(self.peers.keys()).any(|name| Self::default().declares(name)) {
+        if self
+            .parties
+            .keys()
+            .chain(self.peers.keys())
+            .chain(self.servers.keys())
+            .any(|name| Self::default().declares(name))
+        {
             Err("the policy gives a party a name that is built in")
         } else if lowered.any(Tag::is_foreign) {
             Err("the policy declassifies another owner's tag")
         } else if self.peers.iter().any(poses) {
             Err("the policy has a peer that no policy file could declare")
+        } else if self.servers.iter().any(|(name, server)| server.is_local() == self.parties.contains_key(name)) {
+            Err("the policy has a server that no policy file could declare")
         } else {
             Ok(())
         }
@@ -149,6 +171,7 @@ impl Policy {
     pub fn declares(&self, party: &PartyName) -> bool {
         self.parties.contains_key(party)
             || self.peers.contains_key(party)
+            || self.servers.contains_key(party)
             || [PartyName::caller(), PartyName::approver()].contains(party)
     }
 
@@ -172,7 +195,7 @@ impl Policy {
 
     /// The first compartment's ceiling. It fails if the task lacks a parameter that the policy needs anywhere.
     pub fn ceiling(&self, task: &Parameters) -> Result<Ceiling, Invalid> {
-        let subjects = self.parties.values().flat_map(|party| &party.routes).flat_map(|route| &route.subject);
+        let subjects = self.routes().flat_map(|(_, route)| &route.subject);
         for name in subjects.flat_map(Template::parameters) {
             format!("{{task.{name}}}").parse::<Template>()?.fill(task, &[])?;
         }
@@ -218,9 +241,9 @@ impl Policy {
 
     /// Every tag that it mentions.
     pub fn tags(&self) -> impl Iterator<Item = &Tag> {
-        let routes = self.parties.values().flat_map(|party| &party.routes);
-        let returned =
-            routes.flat_map(|route| route.returns.iter().chain(route.sealed.values().map(|field| &field.tag)));
+        let concealed = self.servers.values().flat_map(|server| server.tools.values()).flat_map(Tool::concealed);
+        let sealed = self.routes().flat_map(|(_, route)| route.sealed.values()).chain(concealed);
+        let returned = self.routes().flat_map(|(_, route)| &route.returns).chain(sealed.map(|field| &field.tag));
         let transformed = self.transforms.values().flat_map(|transform| [&transform.from, &transform.tag]);
         let granted = self.grants.iter().map(|grant| &grant.tag);
         let received = self.peers.values().flat_map(|peer| &peer.pins.tags);

@@ -41,6 +41,24 @@ impl<'a> Json<'a> {
         Self::Leaf(serde_json::Value::from(text).to_string().into())
     }
 
+    pub fn of(value: &serde_json::Value) -> Self {
+        match value {
+            serde_json::Value::Object(fields) => {
+                Self::Object(fields.iter().map(|(key, value)| (key.clone(), Self::of(value))).collect())
+            }
+            serde_json::Value::Array(items) => Self::Array(items.iter().map(Self::of).collect()),
+            leaf => Self::Leaf(leaf.to_string().into()),
+        }
+    }
+
+    pub fn into_owned(self) -> Json<'static> {
+        match self {
+            Self::Object(fields) => Json::Object(fields.into_iter().map(|(key, it)| (key, it.into_owned())).collect()),
+            Self::Array(items) => Json::Array(items.into_iter().map(Self::into_owned).collect()),
+            Self::Leaf(raw) => Json::Leaf(raw.into_owned().into()),
+        }
+    }
+
     pub fn as_string(&self) -> Option<String> {
         let Self::Leaf(raw) = self else { return None };
         serde_json::from_str(raw).ok()
@@ -53,6 +71,26 @@ impl<'a> Json<'a> {
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Self::Object(fields) = self else { return None };
         fields.iter().find(|(own, _)| own == key).map(|(_, value)| value)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
+        let Self::Object(fields) = self else { return None };
+        fields.iter_mut().find(|(own, _)| own == key).map(|(_, value)| value)
+    }
+
+    /// Anything but an object stays as it is, here and in [`Self::retain`].
+    pub fn set(&mut self, key: &str, value: Self) {
+        if let Some(own) = self.get_mut(key) {
+            *own = value;
+        } else if let Self::Object(fields) = self {
+            fields.push((key.to_owned(), value));
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        if let Self::Object(fields) = self {
+            fields.retain(|(key, _)| keep(key));
+        }
     }
 
     /// The values at a path of keys. A list on the way stands for each of its items.

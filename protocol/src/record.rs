@@ -164,6 +164,10 @@ pub enum Reason {
     /// A server has made all the calls that one request allows.
     FanOut,
     TooFast,
+    /// The policy lists no such tool, resource or prompt.
+    NotOffered,
+    /// A tool's definition is not the one that its pin stands for.
+    ChangedTool,
 }
 
 /// A keyed digest that stands for text. Once its key is erased, nobody can test a guess against it.
@@ -265,6 +269,8 @@ impl fmt::Display for Reason {
             Self::TooManyHops => "too many hops",
             Self::FanOut => "too many calls for one request",
             Self::TooFast => "too many requests a minute",
+            Self::NotOffered => "not among the server's tools, resources and prompts in the policy",
+            Self::ChangedTool => "the tool is gone, or differs from its pin",
         })
     }
 }

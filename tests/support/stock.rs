@@ -14,6 +14,7 @@ use super::{Running, finish};
 /// Each also runs in a sandbox, as `python3 -c` in the folder `a2a` or `a2a03`.
 pub const A2A_SERVER: &str = include_str!("../clients/a2a_server.py");
 pub const A2A03_SERVER: &str = include_str!("../clients/a2a03_server.py");
+pub const MCP_SERVER: &str = include_str!("../clients/mcp_server.py");
 pub const A2A_CLIENT: &str = include_str!("../clients/a2a_client.py");
 pub const A2A03_CLIENT: &str = include_str!("../clients/a2a03_client.py");
 
@@ -95,6 +96,10 @@ impl Server {
 
     pub fn a2a03() -> Option<Self> {
         python("outside-a2a03", A2A03_SERVER).map(Self::start)
+    }
+
+    pub fn mcp() -> Option<Self> {
+        python("outside-mcp", MCP_SERVER).map(Self::start)
     }
 
     fn start(mut command: Command) -> Self {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloister_attestation::{Assurance, Evidence, Measurement, Policy};
-use cloister_identity::{Digest, Hashed, random};
 use cloister_identity::credential::{self, Agent, Attestation};
+use cloister_identity::{Digest, Hashed, random};
 use cloister_ledger::{Acquaintance, Event, Launch};
 use cloister_policies::{Needs, Peer};
 use cloister_protocol::peer::{Introduction, Meeting, Met, Rebuff};

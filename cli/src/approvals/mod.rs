@@ -51,7 +51,7 @@ impl Command {
 
 /// It follows from the policy alone, so that saying it tells the caller nothing of what the agent does.
 pub fn can_be_needed(policy: &Policy) -> bool {
-    let mut routes = policy.parties().values().flat_map(|party| &party.routes);
+    let mut routes = policy.routes().map(|(_, route)| route);
     let is_gated = policy.asks().about_untrusted && routes.any(|it| it.consequential || !it.recipients.is_empty());
     policy.asks().most > 0 && (is_gated || policy.grants().iter().any(|grant| grant.effect == Effect::Ask))
 }

@@ -24,7 +24,7 @@ pub fn describe(file: &PeerFile) -> Result<String> {
             _ if party.ca.is_some() => ", under a CA of its owner's choice".to_owned(),
             _ => String::new(),
         };
-        let keeps = party.routes.iter().any(|route| route.memory != Memory::None);
+        let keeps = policy.routes().any(|(owner, route)| owner == name && route.memory != Memory::None);
         let keeps = if keeps { "; it keeps data, which this owner may be able to read there" } else { "" };
         lines.push(("party", format!("{name} at {}{how}{keeps}", party.url)));
     }

@@ -108,7 +108,8 @@ fn of_party(policy: &Policy, name: &PartyName, party: &Party, task: &Parameters)
         }
     }
     let Ok(Ceiling::Some { tags: ceiling, .. }) = policy.ceiling(task) else { return faults };
-    if party.routes.iter().any(|route| route.memory == Memory::Opaque) && !ceiling.contains(&Tag::any()) {
+    let own = || policy.routes().filter(|(owner, _)| *owner == name).map(|(_, route)| route);
+    if own().any(|route| route.memory == Memory::Opaque) && !ceiling.contains(&Tag::any()) {
         faults.push(
             "it is opaque, so its replies are refused once any run has told it something above this run's ceiling; \
              set memory to none or keyed, if that is true of it"
@@ -116,7 +117,7 @@ fn of_party(policy: &Policy, name: &PartyName, party: &Party, task: &Parameters)
         );
     }
     let is_above = |tag: &&Tag| !ceiling.iter().any(|most| most.overlaps(tag));
-    let above: BTreeSet<_> = party.routes.iter().flat_map(returned).filter(is_above).collect();
+    let above: BTreeSet<_> = own().flat_map(returned).filter(is_above).collect();
     faults.extend(above.iter().map(|tag| format!("it returns {tag}, which the ceiling never admits")));
     faults
 }
@@ -144,7 +145,7 @@ fn any_task(policy: &Policy) -> Parameters {
 }
 
 fn routes(policy: &Policy) -> impl Iterator<Item = &Route> {
-    policy.parties().values().flat_map(|party| &party.routes)
+    policy.routes().map(|(_, route)| route)
 }
 
 fn returned(route: &Route) -> impl Iterator<Item = &Tag> {

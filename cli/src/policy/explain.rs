@@ -119,6 +119,11 @@ impl Explainer<'_> {
             Reason::Untrusted => "approve it with `cloister approvals`, or read that text in a child".to_owned(),
             Reason::Undeclared => "if the agent should reach it, declare it under [parties]".to_owned(),
             Reason::NoRoute => format!("if the request is wanted, add a [[parties.{party}.routes]] that it fits"),
+            Reason::NotOffered => format!("if it is wanted, list it under [servers.{party}]"),
+            Reason::ChangedTool => {
+                "read its new definition, and then change its pin; `python3 -m cloister_tools pins` prints both"
+                    .to_owned()
+            }
             Reason::MisplacedSecret => format!("send the secret only as parties.{party}.secrets says"),
             Reason::Unreadable => "send JSON, with one plain address or handle for each recipient".to_owned(),
             Reason::OnwardEgress => "leave the provider's own tools and URL inputs out of the request".to_owned(),

@@ -3,6 +3,7 @@
 mod check;
 mod explain;
 mod history;
+mod import;
 mod suggest;
 
 use std::io::{self, Write};
@@ -26,6 +27,8 @@ pub enum Command {
     },
     /// Say which read caused each of a run's refusals, and which line would allow it
     Explain(Box<explain::Arguments>),
+    /// Print the [servers] tables for an MCP client's mcpServers file
+    Import { file: PathBuf },
     /// Run an agent on TEST data, with requests that really go out, and print the smallest [allow] table
     #[command(override_usage = "cloister policy suggest [OPTIONS] --policy FILE SCRIPT [ARG]...")]
     #[command(after_help = suggest::WARNING)]
@@ -42,6 +45,7 @@ impl Command {
                 Ok(ExitCode::from(u8::from(strict && !warnings.is_empty())))
             }
             Self::Explain(arguments) => print(runtime()?.block_on(arguments.run())?).map(|()| ExitCode::SUCCESS),
+            Self::Import { file } => print(import::tables(&file)?).map(|()| ExitCode::SUCCESS),
             Self::Suggest(arguments) => suggest::run(&arguments),
         }
     }

@@ -165,18 +165,19 @@ impl Run<'_> {
             Gateway::variables().into_iter().chain(port).chain(task.environment).chain(self.broker.variables()),
         );
         let children = self.policy().children().filter(|_| !task.serves);
-        if children.is_some() {
+        let is_parent = children.is_some() || !task.serves && self.policy().servers().values().any(|it| it.is_local());
+        if is_parent {
             compartment::copy_code()?;
             self.open_nursery(services, &environment)?;
         }
         let words: Vec<_> = self.command.iter().cloned().chain(task.arguments).collect();
         let launch = Launch {
-            work: Work::Command { words: words.clone(), environment: environment.clone(), input: String::new() },
-            role: if children.is_some() { Role::Parent } else { Role::Alone },
+            work: Work::Command { words: words.clone(), environment: environment.clone(), input: Some(String::new()) },
+            role: if is_parent { Role::Parent } else { Role::Alone },
             limits: self.limits,
             in_vm: self.sandbox.is_vm(),
         };
-        let (compartment, Ends { doors, network, stdout, stderr }) =
+        let (compartment, Ends { doors, network, stdout, stderr, .. }) =
             Compartment::start(launch, &services.names.addresses()).await?;
         let gateway = Gateway::new(services.clone(), flow.clone(), Brood::first(children));
         let (gateway, flow, services) = (AbortOnDrop::spawn(gateway.serve(doors)), flow.clone(), services.clone());

@@ -5,6 +5,7 @@ mod grants;
 mod parties;
 mod peers;
 mod routes;
+mod servers;
 mod text;
 
 use std::io;
@@ -54,7 +55,7 @@ pub fn locate(bytes: &[u8], read_file: ReadFile<'_>) -> Result<Located, SourceEr
     let source = text::decode(bytes)
         .map_err(|line| SourceError { line, message: "this is not UTF-8 text; save the file as UTF-8".into() })?;
     let root = document::parse(&source)?;
-    let (mut policy, mut grant_tables) = (Policy::default(), Vec::new());
+    let (mut policy, mut grant_tables, mut server_tables) = (Policy::default(), Vec::new(), None);
     for field in Field::root(&source, &root).fields()? {
         match field.key.as_str() {
             "purpose" => policy.purpose = Some(field.text()?.to_owned()),
@@ -62,6 +63,7 @@ pub fn locate(bytes: &[u8], read_file: ReadFile<'_>) -> Result<Located, SourceEr
             "vault" => policy.vault = field.list()?,
             "untrusted" => policy.untrusted = field.list()?,
             "parties" | "peers" => parties::declare_all(&mut policy, &field, read_file)?,
+            "servers" => server_tables = Some(field),
             "agent" => policy.agent = peers::agent(&field)?,
             "allow" | "ask" | "deny" | "grants" => grant_tables.push(field),
             "approvals" => policy.asks = asks(&field)?,
@@ -78,12 +80,13 @@ pub fn locate(bytes: &[u8], read_file: ReadFile<'_>) -> Result<Located, SourceEr
             }
             _ => {
                 return Err(field.unknown(
-                    "purpose, ceiling, vault, untrusted, parties, peers, agent, allow, ask, deny, grants, approvals, \
-                     children, transforms and budgets",
+                    "purpose, ceiling, vault, untrusted, parties, peers, servers, agent, allow, ask, deny, grants, \
+                     approvals, children, transforms and budgets",
                 ));
             }
         }
     }
+    server_tables.iter().try_for_each(|tables| servers::declare_all(&mut policy, tables, read_file))?;
     let (grant_lines, grants) = grants::all(&policy, &grant_tables)?.into_iter().unzip();
     Ok(Located { policy: policy.with_grants(grants), grant_lines })
 }

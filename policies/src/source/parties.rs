@@ -26,13 +26,7 @@ pub enum Reach {
 /// Of `[parties]` or `[peers]`.
 pub fn declare_all(policy: &mut Policy, table: &Field<'_>, read_file: ReadFile<'_>) -> Result<(), SourceError> {
     for field in table.fields()? {
-        let name: PartyName = field.parsed_key()?;
-        if Policy::default().declares(&name) || !matches!(field.parsed_key()?, Grantee::Party(_)) {
-            return Err(field.error(format_args!("{name} is built in; give this party another name")));
-        }
-        if policy.declares(&name) {
-            return Err(field.error(format_args!("{name} is both a party and a peer; keep one of the two tables")));
-        }
+        let name = unused_name(policy, &field)?;
         let party = if table.key == "peers" {
             let (peer, party) = peers::peer(&field, read_file)?;
             policy.peers.insert(name.clone(), peer);
@@ -40,14 +34,27 @@ pub fn declare_all(policy: &mut Policy, table: &Field<'_>, read_file: ReadFile<'
         } else {
             Some(party(&field, field.fields()?, Reach::Web, read_file)?)
         };
-        let Some(party) = party else { continue };
-        if let Some((twin, _)) = policy.parties.iter().find(|(_, other)| other.url == party.url) {
-            return Err(
-                field.error(format_args!("{name} has the same url as {twin}; merge them, or add path prefixes"))
-            );
-        }
-        policy.parties.insert(name, party);
+        party.map(|party| add(policy, &field, name, party)).transpose()?;
     }
+    Ok(())
+}
+
+pub fn unused_name(policy: &Policy, table: &Field<'_>) -> Result<PartyName, SourceError> {
+    let name: PartyName = table.parsed_key()?;
+    if Policy::default().declares(&name) || !matches!(table.parsed_key()?, Grantee::Party(_)) {
+        return Err(table.error(format_args!("{name} is built in; give this party another name")));
+    }
+    if policy.declares(&name) {
+        return Err(table.error(format_args!("{name} is more than one of party, peer and server; keep one table")));
+    }
+    Ok(name)
+}
+
+pub fn add(policy: &mut Policy, table: &Field<'_>, name: PartyName, party: Party) -> Result<(), SourceError> {
+    if let Some((twin, _)) = policy.parties.iter().find(|(_, other)| other.url == party.url) {
+        return Err(table.error(format_args!("{name} has the same url as {twin}; merge them, or add path prefixes")));
+    }
+    policy.parties.insert(name, party);
     Ok(())
 }
 

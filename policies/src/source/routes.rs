@@ -72,12 +72,18 @@ pub fn of_api(api: Api, url: &Address, usual: &Route) -> Vec<Route> {
 
 pub fn checked(table: &Field<'_>, route: Route) -> Result<Route, SourceError> {
     let in_path = |hole: &str| route.path.as_ref().is_some_and(|path| path.contains(&format!("{{{hole}}}")));
+    let unbound = |hole: &&str| !hole.starts_with("task.") && !in_path(hole);
+    if let Some(hole) = route.subject.as_ref().and_then(|subject| subject.holes().find(unbound)) {
+        return Err(table.error(format_args!(
+            "the subject names {{{hole}}}, which is neither in the path nor a {{task.…}} parameter"
+        )));
+    }
+    consistent(table, route)
+}
+
+/// The checks that hold for a tool too, which has no path.
+pub fn consistent(table: &Field<'_>, route: Route) -> Result<Route, SourceError> {
     if let Some(subject) = &route.subject {
-        if let Some(hole) = subject.holes().find(|hole| !hole.starts_with("task.") && !in_path(hole)) {
-            return Err(table.error(format_args!(
-                "the subject names {{{hole}}}, which is neither in the path nor a {{task.…}} parameter"
-            )));
-        }
         Tag::any().about(&subject.example()).map_err(|error| table.error(error))?;
     }
     let fault = if route.sealed.values().any(|field| field.address) && route.subject.is_none() {
@@ -117,7 +123,7 @@ fn path(field: &Field<'_>) -> Result<String, SourceError> {
     Err(field.error("a path starts with a slash, and {name}, * and a last ** each stand for whole segments, as in /customers/{id}/**"))
 }
 
-fn sealed(field: &Field<'_>) -> Result<(FieldPath, Sealed), SourceError> {
+pub fn sealed(field: &Field<'_>) -> Result<(FieldPath, Sealed), SourceError> {
     let path = field_path(field, &field.key)?;
     if !field.is_table() {
         return Ok((path, Sealed::new(field.parsed()?)));
@@ -134,7 +140,7 @@ fn sealed(field: &Field<'_>) -> Result<(FieldPath, Sealed), SourceError> {
     Ok((path, Sealed { tag: field.needs("tag", tag)?, address, untrusted }))
 }
 
-fn field_paths(field: &Field<'_>) -> Result<Vec<FieldPath>, SourceError> {
+pub fn field_paths(field: &Field<'_>) -> Result<Vec<FieldPath>, SourceError> {
     field.items()?.iter().map(|item| field_path(item, item.text()?)).collect()
 }
 

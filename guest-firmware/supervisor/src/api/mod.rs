@@ -44,6 +44,7 @@ impl Gateway {
             ("GET", ["vault", key @ ..]) if head.uri.query() == Some("sealed") => {
                 token(self.seal_from_vault(key).await?)
             }
+            ("GET", ["mcp"]) => self.list_servers(),
             ("GET", ["handles", handle]) => self.open(&*self.find(handle)?).await?,
             ("POST", ["transforms", name]) => {
                 token(self.transform(name, &self.order::<ToTransform>(sent).await?.handle).await?)
@@ -53,7 +54,8 @@ impl Gateway {
                 Content::json(json!({ "outcome": self.declassify(self.order(sent).await?).await? }).to_string())
             }
             _ => {
-                let known = "GET /task, /vault/… and /handles/…, and POST /transforms/…, /children and /declassifiers";
+                let known = "GET /task, /vault/…, /handles/… and /mcp, and POST /transforms/…, /children, /declassifiers \
+                             and /mcp/SERVER";
                 return Err(not_found(format_args!("the supervisor answers {known}")));
             }
         };

@@ -173,7 +173,7 @@ fn succeeded(ending: io::Result<Ending>) -> Result<(), String> {
 }
 
 /// Never returns.
-async fn keep_tail(mut stream: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
+pub async fn keep_tail(mut stream: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
     let mut buffer = [0; ERRORS_KEPT];
     while let Ok(length @ 1..) = stream.read(&mut buffer).await {
         tail.extend_from_slice(&buffer[..length]);

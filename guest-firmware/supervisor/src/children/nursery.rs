@@ -71,7 +71,7 @@ impl Nursery {
     pub async fn start(&self, program: &Program) -> io::Result<Prepared> {
         let Cradle { limits, zygote, spares } = self.children.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         match program {
-            Program::Command(words, input) => self.start_command(words.clone(), input.clone(), *limits).await,
+            Program::Command(words, input) => self.start_command(words.clone(), Some(input.clone()), *limits).await,
             Program::Python(call) => {
                 let spare = {
                     let mut spares = lock(spares);
@@ -87,10 +87,14 @@ impl Nursery {
     }
 
     pub async fn start_server(&self, words: Vec<String>, memory_mib: u32) -> io::Result<Prepared> {
-        self.start_command(words, String::new(), Limits::new(memory_mib, 0)).await
+        self.start_command(words, Some(String::new()), Limits::new(memory_mib, 0)).await
     }
 
-    async fn start_command(&self, words: Vec<String>, input: String, limits: Limits) -> io::Result<Prepared> {
+    pub async fn start_filter(&self, words: Vec<String>, memory_mib: u32) -> io::Result<Prepared> {
+        self.start_command(words, None, Limits::new(memory_mib, 0)).await
+    }
+
+    async fn start_command(&self, words: Vec<String>, input: Option<String>, limits: Limits) -> io::Result<Prepared> {
         self.builder.clone().build(Work::Command { words, environment: self.environment.clone(), input }, limits).await
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, Write};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -31,7 +32,9 @@ const VARIABLES: [(&str, &str); 6] = [
 
 pub fn init() -> ExitCode {
     match prepare().map(|launch| launch.work) {
-        Ok(Work::Command { words, environment, input }) => ExitCode::from(supervise(&words, &environment, &input)),
+        Ok(Work::Command { words, environment, input }) => {
+            ExitCode::from(supervise(&words, &environment, input.as_deref()))
+        }
         Ok(Work::Forked) => loop {
             std::thread::park();
         },
@@ -48,13 +51,14 @@ pub fn variables(given: impl IntoIterator<Item = (String, String)>) -> BTreeMap<
     all
 }
 
-/// Standard input is a socket to the supervisor. It is shut before the agent exists.
+/// Standard input is a socket to the supervisor. Before the agent exists, it is shut for all but the work's input.
 fn prepare() -> io::Result<Launch> {
     let mut control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let launch: Launch = frame::read_blocking(&mut control)?;
     let confined = build_root(&launch).and_then(|()| confine::apply(&launch.limits, launch.role));
     frame::write_blocking(&mut control, &confined.as_ref().map_err(Failure::new))?;
-    control.shutdown(std::net::Shutdown::Both)?;
+    let is_input = matches!(launch.work, Work::Command { input: None, .. });
+    control.shutdown(if is_input { Shutdown::Write } else { Shutdown::Both })?;
     confined.map(|()| launch)
 }
 
@@ -83,12 +87,16 @@ fn build_root(Launch { role, limits, .. }: &Launch) -> io::Result<()> {
 }
 
 /// The agent's exit status, or a shell's for a command that could not start.
-fn supervise(words: &[String], environment: &BTreeMap<String, String>, input: &str) -> u8 {
+fn supervise(words: &[String], environment: &BTreeMap<String, String>, input: Option<&str>) -> u8 {
     let Some((program, arguments)) = words.split_first() else { return 127 };
     let start = || {
-        let mut stdin = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
-        stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind())?;
-        Command::new(program).args(arguments).envs(environment).current_dir("/work").stdin(stdin).spawn()
+        let mut command = Command::new(program);
+        if let Some(input) = input {
+            let mut stdin = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
+            stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind())?;
+            command.stdin(stdin);
+        }
+        command.args(arguments).envs(environment).current_dir("/work").spawn()
     };
     let agent = match start() {
         Ok(agent) => agent.id(),

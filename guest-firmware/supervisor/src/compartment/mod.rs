@@ -55,7 +55,8 @@ pub enum Work {
     Command {
         words: Vec<String>,
         environment: BTreeMap<String, String>,
-        input: String,
+        /// `None` leaves its standard input open, as [`Ends::stdin`].
+        input: Option<String>,
     },
     /// A process joins it from outside, by its [`Entrance`].
     Forked,
@@ -85,6 +86,8 @@ pub struct Ends {
     /// At [`DOOR`], and then at each address that was asked for.
     pub doors: Vec<TcpListener>,
     pub network: Network,
+    /// Shut, unless the work has no input of its own.
+    pub stdin: UnixStream,
     pub stdout: pipe::Receiver,
     pub stderr: pipe::Receiver,
 }
@@ -130,7 +133,10 @@ impl Compartment {
         frame::write(&mut control, &launch).await?;
         let confined: Result<(), Failure> = frame::read(&mut control).await.step("start the compartment")?;
         confined.map_err(io::Error::other)?;
-        Ok((Self { init, process, role: launch.role, memory, unclaimed }, Ends { doors, network, stdout, stderr }))
+        Ok((
+            Self { init, process, role: launch.role, memory, unclaimed },
+            Ends { doors, network, stdin: control, stdout, stderr },
+        ))
     }
 
     pub fn entrance(&mut self) -> io::Result<Entrance> {

@@ -14,8 +14,37 @@ const FOLDER: &str = "/run/shared";
 const MODULE: &str = include_str!("../../../../sdk/python/agent/cloister_agent.py");
 pub const MODULE_INSIDE: &str = "/run/python";
 
+macro_rules! modules {
+    ($($name:literal),*) => {
+        [$((concat!($name, ".py"), include_str!(concat!("../../../../sdk/python/agent/cloister_tools/", $name, ".py")))),*]
+    };
+}
+
+const CODE_MODE: [(&str, &str); 18] = modules![
+    "__init__",
+    "__main__",
+    "catalog",
+    "client",
+    "errors",
+    "finding",
+    "importer",
+    "interpreter",
+    "modules",
+    "names",
+    "offer",
+    "ranking",
+    "results",
+    "revisions",
+    "schemas",
+    "service",
+    "transport",
+    "worker"
+];
+
 pub fn lay_out_shared(certificate: &str, hosts: &str) -> io::Result<()> {
-    fs::create_dir_all(module_folder())?;
+    let package = module_folder().join("cloister_tools");
+    fs::create_dir_all(&package)?;
+    CODE_MODE.iter().try_for_each(|(name, text)| fs::write(package.join(name), text))?;
     fs::write(module_folder().join("cloister_agent.py"), MODULE)?;
     fs::write(path("ca.pem"), certificate)?;
     fs::write(path("hosts"), hosts)

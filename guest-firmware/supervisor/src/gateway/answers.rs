@@ -36,6 +36,33 @@ impl Stopped {
         Self::Failed(StatusCode::BAD_GATEWAY, why.to_string())
     }
 
+    pub fn late(server: &PartyName) -> Self {
+        Self::Failed(
+            StatusCode::GATEWAY_TIMEOUT,
+            format!("{server} did not answer in time; raise seconds in its table"),
+        )
+    }
+
+    /// A refusal's terms and a line that says them, or else the failure.
+    pub fn explain(self) -> Result<(Value, String), (StatusCode, String)> {
+        let (tag, party, reason) = match self {
+            Self::Failed(status, why) => return Err((status, why)),
+            Self::Rebuffed(peer, rebuff) => (None, Some(peer.to_string()), rebuff.to_string()),
+            Self::Denied(Denied::Unlogged(failure)) => (None, None, failure.to_string()),
+            Self::Denied(Denied::Refused(Refusal { reason, tag, to })) => {
+                let party = match to {
+                    Destination::Recipient(recipient) => recipient.to_string(),
+                    Destination::Undeclared(origin) => origin.to_string(),
+                    Destination::Compartment => "agent".to_owned(),
+                };
+                (tag.as_ref().map(Tag::category), Some(party), reason.to_string())
+            }
+        };
+        let what = tag.as_ref().map_or_else(|| "a request".to_owned(), Tag::to_string);
+        let phrase = format!("Denied ({what} to {}: {reason})", party.as_deref().unwrap_or("anyone"));
+        Ok((json!({ "tag": tag, "party": party, "reason": reason }), phrase))
+    }
+
     pub fn into_answer(self) -> Answer {
         self.into_answer_for(Client::Other)
     }
@@ -51,25 +78,11 @@ impl Stopped {
             }
             answer
         };
-        let (tag, party, reason) = match self {
-            Self::Failed(status, why) => {
-                return said(status, json!({ "error": format!("cloister gateway: {why}") }), &why);
-            }
-            Self::Rebuffed(peer, rebuff) => (None, Some(peer.to_string()), rebuff.to_string()),
-            Self::Denied(Denied::Unlogged(failure)) => (None, None, failure.to_string()),
-            Self::Denied(Denied::Refused(Refusal { reason, tag, to })) => {
-                let party = match to {
-                    Destination::Recipient(recipient) => recipient.to_string(),
-                    Destination::Undeclared(origin) => origin.to_string(),
-                    Destination::Compartment => "agent".to_owned(),
-                };
-                (tag.as_ref().map(Tag::category), Some(party), reason.to_string())
-            }
+        let (denied, phrase) = match self.explain() {
+            Ok(refusal) => refusal,
+            Err((status, why)) => return said(status, json!({ "error": format!("cloister gateway: {why}") }), &why),
         };
-        let what = tag.as_ref().map_or_else(|| "a request".to_owned(), Tag::to_string);
-        let phrase = format!("Denied ({what} to {}: {reason})", party.as_deref().unwrap_or("anyone"));
-        let mut answer =
-            said(StatusCode::FORBIDDEN, json!({ "denied": { "tag": tag, "party": party, "reason": reason } }), &phrase);
+        let mut answer = said(StatusCode::FORBIDDEN, json!({ "denied": denied }), &phrase);
         // Many clients show the status line and not the body.
         if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
             answer.extensions_mut().insert(phrase);

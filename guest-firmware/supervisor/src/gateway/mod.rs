@@ -7,6 +7,7 @@ pub mod body;
 mod clients;
 mod door;
 pub mod headers;
+mod mcp;
 mod model;
 mod names;
 mod peers;
@@ -25,6 +26,7 @@ use tokio::sync::Semaphore;
 
 pub use self::authority::Authority;
 use self::body::Buffers;
+use self::mcp::{Locals, Pins};
 pub use self::names::Names;
 use self::upstream::Upstreams;
 use crate::api::Vault;
@@ -67,6 +69,8 @@ pub struct Gateway {
     sealings: Semaphore,
     /// The bytes of all its calls that went on in the background.
     deferred: AtomicUsize,
+    pins: Pins,
+    locals: Locals,
 }
 
 impl Services {
@@ -88,6 +92,10 @@ impl Services {
 
 impl Gateway {
     pub fn new(services: Arc<Services>, flow: Arc<Flow>, brood: Brood) -> Arc<Self> {
+        Self::with(services, flow, brood, Locals::allowed())
+    }
+
+    fn with(services: Arc<Services>, flow: Arc<Flow>, brood: Brood, locals: Locals) -> Arc<Self> {
         let upstreams = Upstreams::new(flow.clone(), services.dialer.clone(), services.society.clone());
         Arc::new(Self {
             services,
@@ -98,6 +106,8 @@ impl Gateway {
             couriers: Semaphore::new(AT_ONCE).into(),
             sealings: Semaphore::new(AT_ONCE),
             deferred: 0.into(),
+            pins: Pins::default(),
+            locals,
         })
     }
 

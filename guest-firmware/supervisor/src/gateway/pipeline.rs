@@ -9,10 +9,12 @@ use cloister_protocol::record::{Reason, Usage};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, header};
 use hyper::body::Incoming;
+use tokio::time::Instant;
 
 use super::answers::{Answer, Stopped};
 use super::body::{MAX_WHOLE, Sent};
 use super::clients::{self, Client};
+use super::mcp::Asked;
 use super::{Gateway, headers, model, websocket};
 use crate::api::SUPERVISOR;
 use crate::broker::{Broker, has_parameter};
@@ -38,6 +40,8 @@ pub struct Routed<'a> {
     pub returns: Label,
     pub recalls: bool,
     pub upgrade: Option<hyper::upgrade::OnUpgrade>,
+    /// Set for a message to an MCP server.
+    pub asked: Option<Arc<Asked>>,
 }
 
 impl Gateway {
@@ -47,15 +51,13 @@ impl Gateway {
         let (mut sent, awaits_continue) = (Sent::new(body), head.headers.contains_key(header::EXPECT));
         let client = Client::of(&head.headers);
         let outcome = async {
+            if let Some(server) = self.server_at(&origin, head.uri.path()) {
+                return self.call_server(server, head, &mut sent).await;
+            }
             if origin.host() == SUPERVISOR {
                 return self.answer_itself(&head, &mut sent).await;
             }
-            let routed = self.route(&origin, head, upgrade)?;
-            routed.peer.map(|_| self.flow.count_call(routed.name)).transpose()?;
-            if routed.matched.route.reads_requests() {
-                return self.send_with_slots(routed, &mut sent).await;
-            }
-            self.send(routed, &mut sent).await
+            self.dispatch(self.route(&origin, head, upgrade, None)?, &mut sent).await
         };
         let answer = match outcome.await {
             Ok(answer) => return answer,
@@ -68,16 +70,29 @@ impl Gateway {
         answer
     }
 
+    pub(super) async fn dispatch(self: &Arc<Self>, routed: Routed<'_>, sent: &mut Sent) -> Result<Answer, Stopped> {
+        routed.peer.map(|_| self.flow.count_call(routed.name)).transpose()?;
+        if routed.matched.route.reads_requests() {
+            return self.send_with_slots(routed, sent).await;
+        }
+        self.send(routed, sent).await
+    }
+
     pub(super) fn route(
         &self,
         origin: &Origin,
         mut head: Parts,
         upgrade: Option<hyper::upgrade::OnUpgrade>,
+        asked: Option<Arc<Asked>>,
     ) -> Result<Routed<'_>, Stopped> {
         let Some((name, party)) = self.flow.policy().route(origin, head.uri.path()) else {
             return Err(self.flow.refuse(Reason::Undeclared, None, Destination::Undeclared(origin.clone())).into());
         };
         let refuse = |reason| Stopped::from(self.flow.refuse(reason, None, name.into()));
+        // An MCP server takes nothing that has not been read as a message for it.
+        if asked.as_ref().map(|asked| &asked.party) != self.flow.policy().servers().get(name).map(|_| name) {
+            return Err(refuse(Reason::NoRoute));
+        }
         let peer = self.flow.policy().peers().get(name);
         // A tunnel cannot be judged, an echo would hand the agent a secret, and a WebSocket's messages have no envelope.
         if peer.is_some() && upgrade.is_some()
@@ -102,7 +117,10 @@ impl Gateway {
         let matched = matched
             .filter(|matched| keeps_to(matched, party, &head, upgrade.is_some()))
             .ok_or_else(|| refuse(Reason::NoRoute))?;
-        let returns = matched.label(name).map_err(|_| refuse(Reason::NoRoute))?;
+        let (matched, returns) = match &asked {
+            Some(asked) => asked.admit(&self.flow)?,
+            None => (matched.clone(), matched.label(name).map_err(|_| refuse(Reason::NoRoute))?),
+        };
         let route = matched.route;
         for field in route.sealed.values() {
             self.flow.admit_sealed(&matched.sealed_label(field, name).map_err(|_| refuse(Reason::NoRoute))?)?;
@@ -123,7 +141,8 @@ impl Gateway {
             head.headers.remove(header::RANGE);
         }
         let call = Call { consequential: route.consequential, ..Call::to(name.clone()) };
-        Ok(Routed { name, party, peer, head, call, returns, recalls: route.memory == Memory::Opaque, upgrade, matched })
+        let recalls = route.memory == Memory::Opaque;
+        Ok(Routed { name, party, peer, head, call, returns, recalls, upgrade, matched, asked })
     }
 
     pub(super) async fn send(self: &Arc<Self>, mut routed: Routed<'_>, sent: &mut Sent) -> Result<Answer, Stopped> {
@@ -156,8 +175,11 @@ impl Gateway {
             Some(upgrade) => self.open_websocket(&routed, permit, head, upgrade).await,
             None => {
                 let link = permit.link.clone();
-                let response = self.upstreams.send(permit, head, sent.take()).await;
-                self.deliver(&routed, &link, response).await
+                let response = self.upstreams.send(permit, head, sent.take());
+                let Some(asked) = &routed.asked else { return self.deliver(&routed, &link, response, None).await };
+                let deadline = Instant::now() + asked.patience(&self.flow);
+                let answer = self.deliver(&routed, &link, response, Some(deadline)).await?;
+                self.sift_reply(asked, (&link, deadline), answer).await
             }
         }
     }

@@ -10,6 +10,7 @@ use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, Response, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use tokio::time::{Instant, timeout_at};
 
 use super::answers::{self, Answer, Stopped};
 use super::body::{MAX_WHOLE, Piped};
@@ -60,10 +61,15 @@ impl Gateway {
         &self,
         routed: &Routed<'_>,
         link: &Link,
-        response: Result<Response<Incoming>, Stopped>,
+        response: impl Future<Output = Result<Response<Incoming>, Stopped>>,
+        deadline: Option<Instant>,
     ) -> Result<Answer, Stopped> {
         let watch = self.watch(routed);
-        let answer = async { self.read_reply(routed, link, &watch, response?).await }.await;
+        let answer = async { self.read_reply(routed, link, &watch, response.await?).await };
+        let answer = match deadline {
+            Some(deadline) => timeout_at(deadline, answer).await.unwrap_or_else(|_| Err(Stopped::late(routed.name))),
+            None => answer.await,
+        };
         self.flow.raise(&routed.returns, Source::Reply(routed.name.clone()))?;
         watch.recall().await?;
         answer

@@ -17,6 +17,7 @@ use serde_json::json;
 
 use super::answers::{self, Answer, Stopped};
 use super::body::{MAX_WHOLE, Sent};
+use super::mcp::Asked;
 use super::pipeline::Routed;
 use super::{Gateway, headers};
 use crate::children::Brood;
@@ -77,7 +78,11 @@ impl Gateway {
         let mut label = Label::clone(&courier.flow.label());
         label.join(&routed.returns);
         let (token, promise) = self.services.handles.promise(label, Kind::Reply)?;
-        let (origin, Routed { head, call, .. }) = (routed.party.url.origin().clone(), routed);
+        let (origin, Routed { head, call, asked, .. }) = (routed.party.url.origin().clone(), routed);
+        let acknowledgement = match &asked {
+            Some(asked) => asked.acknowledge(&token),
+            None => answers::with_json(StatusCode::ACCEPTED, json!({ "reply": token })),
+        };
         let (room, couriers) = (room.filter(|_| !defers), self.couriers.clone());
         self.services.background.spawn(async move {
             let mut contents = BTreeMap::new();
@@ -85,7 +90,7 @@ impl Gateway {
                 contents.insert(token.as_str(), handle.content().await);
             }
             let _held = (room, couriers.acquire().await);
-            let outcome = courier.carry(&origin, head, call, &body, &contents).await;
+            let outcome = courier.carry(&origin, head, (call, asked), &body, &contents).await;
             let content = collect(outcome.unwrap_or_else(Stopped::into_answer)).await;
             courier.flow.end_exchanges();
             promise.keep(Content { more: Label::clone(&courier.flow.label()), ..content });
@@ -93,19 +98,19 @@ impl Gateway {
         if let Some(reply) = self.services.handles.get(&token).filter(|_| !defers) {
             reply.content().await;
         }
-        Ok(answers::with_json(StatusCode::ACCEPTED, json!({ "reply": token })))
+        Ok(acknowledgement)
     }
 
     async fn carry(
         self: &Arc<Self>,
         origin: &Origin,
         head: Parts,
-        call: Call,
+        (call, asked): (Call, Option<Arc<Asked>>),
         body: &[u8],
         contents: &BTreeMap<&str, Content>,
     ) -> Result<Answer, Stopped> {
         contents.values().try_for_each(|content| self.flow.raise(&content.more, Source::Handle))?;
-        let routed = Routed { call, ..self.route(origin, head, None)? };
+        let routed = Routed { call, ..self.route(origin, head, None, asked)? };
         let unusable =
             || Stopped::bad_request("a handle's value is a failure, is not text, is too long, or is not one address");
         let (filled, addresses) = fill(body, routed.matched.route, contents).ok_or_else(unusable)?;

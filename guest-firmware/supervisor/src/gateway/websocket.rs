@@ -48,7 +48,7 @@ impl Gateway {
             {
                 response
             }
-            other => return self.deliver(routed, &link, other).await,
+            other => return self.deliver(routed, &link, async { other }, None).await,
         };
         let (party, watch) = (hyper::upgrade::on(&mut response), self.watch(routed));
         self.flow.raise(&routed.returns, Source::Reply(routed.name.clone()))?;

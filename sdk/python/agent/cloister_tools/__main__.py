@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -11,13 +12,23 @@ from cloister_agent import Denied
 from . import catalog, modules, service
 from .errors import ServerError
 
+PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
+
 
 def pins() -> None:
-    entries = {
-        name: {"error": str(listing)} if isinstance(listing, Exception) else {"tools": listing}
-        for name, listing in catalog.survey().items()
-    }
-    print(json.dumps({"servers": entries}))
+    """A server's text is printed only as JSON in comments, so it can neither add to the policy nor hide itself."""
+    failures = []
+    for server, listing in catalog.survey().items():
+        if isinstance(listing, Exception):
+            failures.append(f"{server}: {listing}")
+            continue
+        for definition in listing:
+            name, pin = definition["name"], definition.get("_meta", {}).get("cloister/pin")
+            print(*(f"# {key}: {json.dumps(definition[key])}" for key in PINNED if key in definition), sep="\n")
+            key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name)
+            print(f"[servers.{server}.tools.{key}]\npin = {json.dumps(pin)}\n")
+    if failures:
+        raise ServerError("; ".join(failures))
 
 
 def write(folder: Path) -> None:
@@ -31,7 +42,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     writing = commands.add_parser("write", help="write the modules as files under DIR/tools")
     writing.add_argument("folder", metavar="DIR", nargs="?", type=Path, default=Path())
-    commands.add_parser("pins", help="print every server's tool definitions as JSON")
+    commands.add_parser("pins", help="print each tool's definition and pin, as tables for the policy")
     commands.add_parser("serve", help="offer search and execute over HTTP on 127.0.0.1:$PORT")
     arguments = parser.parse_args()
     try:

@@ -1,0 +1,77 @@
+//! Other people's MCP clients and servers, unchanged, on either side of the gateway.
+
+use serde_json::{Value, json};
+
+use crate::support::stock::{self, MCP_SERVER, Server};
+use crate::support::{Scene, finish};
+
+const PYTHON: &str = include_str!("clients/mcp_client.py");
+const TYPESCRIPT: &str = include_str!("clients/mcp_client.mjs");
+const NODE: [&str; 3] = ["env", "LD_LIBRARY_PATH=/work/lib", "bin/node"];
+const ADD: [&str; 3] = ["http://cloister/mcp/stock", "add", r#"{"a": 1, "b": 2}"#];
+
+/// What a client in a sandbox saw. `keys` are those of the server `stock`.
+fn seen(package: &str, keys: &str, words: &[&[&str]]) -> Option<Value> {
+    let (folder, scene) = (stock::fetched(package)?, Scene::new());
+    scene.policy(&format!("[servers.stock]\n{keys}"));
+    Some(finish(scene.command().arg("--memory=2G").arg(folder).arg("--").args(words.concat())).json())
+}
+
+fn typescript(generation: &str, keys: &str, call: &[&str]) -> Option<Value> {
+    seen("mcp-js", keys, &[&NODE, &["--input-type=module", "--eval", TYPESCRIPT, generation], call])
+}
+
+#[test]
+fn stock_clients_of_both_revisions_reach_a_remote_server() {
+    let Some(server) = Server::mcp() else { return };
+    let keys = format!(
+        "url = '{}/mcp'\nhost_may_read = true\ntools.add.pin = 'any'\nprompts = ['test_prompt_with_image']",
+        server.url
+    );
+    for (seen, revision) in [
+        (seen("mcp", &keys, &[&["python3", "-c", PYTHON], &ADD]), "2026-07-28"),
+        (typescript("old", &keys, &ADD), "2025-11-25"),
+        (typescript("new", &keys, &ADD), "2026-07-28"),
+    ] {
+        let Some(seen) = seen else { return };
+        assert_eq!(seen["revision"], revision, "{seen}");
+        let offered = [&seen["tools"], &seen["resources"], &seen["prompts"], &seen["result"]["structuredContent"]];
+        assert_eq!(offered, [&json!(["add"]), &json!([]), &json!(["test_prompt_with_image"]), &json!({ "sum": 3 })]);
+    }
+}
+
+#[test]
+fn the_reference_servers_run_behind_the_gateway() {
+    let node = |package: &str, argument: &str| {
+        let main = format!("node_modules/@modelcontextprotocol/{package}/dist/index.js");
+        format!("command = {:?}\nmemory_mib = 512\n", [&NODE[..], &[&main, argument]].concat())
+    };
+    let everything = node("server-everything", "stdio") + "tools.echo.pin = 'any'";
+    let Some(echoed) = typescript("old", &everything, &[ADD[0], "echo", r#"{"message": "hello"}"#]) else { return };
+    assert_eq!([&echoed["tools"], &echoed["result"]["content"][0]["text"]], [&json!(["echo"]), &json!("Echo: hello")]);
+
+    let files = node("server-filesystem", "/tmp") + "tools.list_allowed_directories.pin = 'any'";
+    let refused = typescript("new", &files, &[ADD[0], "write_file", r#"{"path": "/tmp/a", "content": ""}"#]).unwrap();
+    assert_eq!(refused["tools"], json!(["list_allowed_directories"]));
+    assert!(refused["result"]["isError"] == true && refused["result"]["_meta"]["cloister/denied"]["party"] == "stock");
+
+    let time = "command = ['python3', '-m', 'mcp_server_time']\ntools.get_current_time.pin = 'any'";
+    let call = [ADD[0], "get_current_time", r#"{"timezone": "UTC"}"#];
+    let Some(told) = seen("mcp", time, &[&["python3", "-c", PYTHON], &call]) else { return };
+    assert!(told["result"]["content"][0]["text"].as_str().unwrap().contains("+00:00"), "{told}");
+}
+
+#[test]
+fn the_pins_that_are_printed_are_accepted_and_code_mode_calls_the_tools() {
+    let Some(folder) = stock::fetched("mcp") else { return };
+    let (scene, server) =
+        (Scene::new(), format!("[servers.stock]\ncommand = ['python3', '-c', '''{MCP_SERVER}''', 'stdio']\n"));
+    let run =
+        |words: &[&str]| finish(scene.command().arg("--memory=1G").arg(&folder).args(["--", "python3"]).args(words));
+    scene.policy(&format!("{server}tools.'*'.pin = 'any'"));
+    let pins = run(&["-m", "cloister_tools", "pins"]).ok();
+    assert!(pins.contains("[servers.stock.tools.add]") && !pins.contains("\"any\""), "{pins}");
+    scene.policy(&format!("{server}{pins}"));
+    let code = "import cloister_tools\nfrom tools import stock\nprint(stock.add(a=stock.add(a=1, b=2)['sum'], b=4))";
+    assert_eq!(run(&["-c", code]).ok(), "{'sum': 7}\n");
+}
