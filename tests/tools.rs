@@ -187,6 +187,7 @@ fn sealed_fields_reach_the_agent_in_no_shape_and_are_filled_in_for_their_subject
             Some("wrapped") => with(text(&record), "structuredContent", json!({ "result": record.to_string() })),
             Some("listed") => with(text(CARD), "structuredContent", json!({ "result": [record] })),
             Some("prose") => with(text(CARD), "structuredContent", json!({ "result": CARD })),
+            Some("apart") => with(text(json!({ "all": record })), "structuredContent", record),
             Some("failure") => with(text(CARD), "isError", true.into()),
             _ => with(text(&record), "_meta", record),
         }
@@ -201,7 +202,9 @@ fn sealed_fields_reach_the_agent_in_no_shape_and_are_filled_in_for_their_subject
         record = tool("get", id="42")["result"]["structuredContent"]
         print(outcome(tool("mail", to=record["email"], body=record["card"])))
         print(tool("mail", to=record["email"], body="Hello")["result"]["_meta"]["cloister/reply"][:16])
-        print(json.loads(call("http://cloister/task")[1])["label"])"#,
+        print(json.loads(call("http://cloister/task")[1])["label"])
+        print(rpc("tools/call", name="get", arguments={"id": 42, "shape": "apart"}))
+        print(outcome(tool("get", id=record["email"])))"#,
     );
     assert!(!holds(seen.concat(), CARD) && !holds(seen.concat(), EMAIL), "{seen:#?}");
     assert_eq!(
@@ -211,6 +214,7 @@ fn sealed_fields_reach_the_agent_in_no_shape_and_are_filled_in_for_their_subject
     assert!(seen[6].contains("list_changed") && !scene.insurer.everything().contains("last-event-id"));
     assert_eq!(seen[7..10], ["above the ceiling | not readable as its route requires", "no grant", "cloister-sealed-"]);
     assert!(!seen[10].contains("customer"), "{}", seen[10]);
+    assert!(seen[11].contains("Leeds") && seen[12] == "not readable as its route requires", "{seen:#?}");
     let mails: Vec<_> = calls(&scene.insurer).into_iter().filter(|call| call["name"] == "mail").collect();
     assert_eq!(mails, [json!({ "name": "mail", "arguments": { "to": EMAIL, "body": "Hello" } })]);
     // With the agent's own id, another of its requests could have been sent the result.
@@ -270,11 +274,53 @@ fn a_remote_server_that_hangs_floods_or_speaks_nonsense_fails_that_call_alone() 
     assert!(seen.len() == expected.len() && seen.iter().zip(expected).all(|(it, why)| it.contains(why)), "{seen:#?}");
 }
 
+#[test]
+fn a_result_cannot_make_redaction_use_up_the_supervisor() {
+    let scene = scene("", "tools.notes = { pin = 'any', redact = { email = 'found.contact' } }");
+    serve(&scene.insurer, |_, params| match params["arguments"]["many"].as_u64() {
+        Some(many) => text((0..many).map(|number| format!("a{number}@example.com ")).collect::<String>()),
+        None => text((0..40).fold(format!(r#"[" {EMAIL} "]"#), |inner, _| {
+            format!(r#"["{}"]"#, inner.replace('\\', r"\u005c").replace('"', r"\u0022"))
+        })),
+    });
+    let seen = run(
+        &scene,
+        r#"print(outcome(tool("notes", many=2000)), outcome(tool("notes", many=2001)), tool("notes"), sep="\n")"#,
+    );
+    assert!(seen[0] == "ok" && seen[1].contains("2000 handles"), "{seen:#?}");
+    assert!(seen[2].contains("cloister-sealed-") && !seen[2].contains(EMAIL), "{}", seen[2]);
+}
+
+#[test]
+fn a_servers_question_is_answered_only_if_it_was_passed_on() {
+    let scene = scene("", "tools.ask.pin = 'any'\ntools.mail = { pin = 'any', recipients = ['to'] }");
+    scene.insurer.answer(|request| {
+        let asked: Value = serde_json::from_slice(&request.body).unwrap();
+        let question = json!({ "id": asked["params"]["name"], "method": "elicitation/create" });
+        if asked["method"] == "tools/call" { events(&[question]) } else { reply(202, &[], "") }
+    });
+    let seen = run(
+        &scene,
+        r#"
+        for name in "ask", "mail":
+            asked = "elicitation" in rpc("tools/call", name=name)
+            respond = lambda **headers: call("http://cloister/mcp/crm", {"id": name, "result": {}}, headers)[0]
+            print(asked, respond(**{"Mcp-Session-Id": "another"}), respond(), respond())
+        call("http://cloister/mcp/crm", {"method": "notifications/cancelled", "params": {"requestId": 7}})"#,
+    );
+    assert_eq!(seen, ["True 403 202 403", "False 403 403 403"]);
+    let got: Vec<Value> = scene.insurer.bodies().iter().map(|body| serde_json::from_str(body).unwrap()).collect();
+    assert!(got.len() == 4 && got[1]["id"] == "ask" && got[3]["params"]["requestId"] == got[2]["id"], "{got:?}");
+}
+
 const LOCAL: &str = r#"
 import json, os, sys, time, urllib.request
 print("A banner.")
 for asked in map(json.loads, sys.stdin):
-    name, arguments = asked["params"]["name"], asked["params"]["arguments"]
+    if asked["method"] == "initialize": greeted = True
+    if "id" not in asked: continue
+    name, arguments = asked["params"].get("name"), asked["params"].get("arguments")
+    if name == "greeted": greeted
     if name == "hang": continue
     if name == "crash": sys.exit("It broke.")
     while name == "flood": print("x" * 65536)
@@ -323,7 +369,7 @@ fn a_child_never_meets_its_parents_stdio_server() {
         r#"
         look = '{"id": 1, "method": "tools/call", "params": {"name": "look", "arguments": {}}}'
         print(tool("look")["result"]["said"][1], tool("look")["result"]["said"][1])
-        child = {"command": ["curl", "-s", "-d", look, "http://cloister/mcp/crm"]}
+        child = {"command": ["curl", "-s", "-d", look, "http://cloister/mcp/crm"], "seconds": 60}
         handle = json.loads(call("http://cloister/children", child)[1])["handle"]
         print(json.loads(call(f"http://cloister/handles/{handle}")[1])["result"]["said"][1])"#,
     );
@@ -335,7 +381,8 @@ fn a_stdio_server_that_hangs_floods_or_crashes_fails_that_call_alone() {
     let scene = with_local("process", "", "seconds = 8");
     let seen = run(
         &scene,
-        r#"for name in "hang", "look", "flood", "look", "crash", "look": print(repr(outcome(tool(name))))"#,
+        r#"answer("initialize")
+for name in "hang", "greeted", "flood", "greeted", "crash", "greeted": print(repr(outcome(tool(name))))"#,
     );
     let expected = ["in time", "ok", "no response among them", "ok", r"status 1\nIt broke.", "ok"];
     assert!(seen.len() == expected.len() && seen.iter().zip(expected).all(|(it, why)| it.contains(why)), "{seen:#?}");

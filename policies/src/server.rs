@@ -15,6 +15,8 @@ pub struct Server {
     /// If empty, the server is the party of the same name.
     pub command: Vec<String>,
     pub memory_mib: u32,
+    /// Of its URL, which as a party's has lost that slash.
+    pub ends_in_slash: bool,
     /// How long it has to answer.
     pub seconds: u32,
     pub tools: BTreeMap<String, Tool>,
@@ -95,9 +97,15 @@ impl Tool {
 fn admits(patterns: &[String], name: &str) -> bool {
     patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
         Some("") => true,
-        Some(start) => name.strip_prefix(start).is_some_and(is_unambiguous),
+        Some(start) => name.strip_prefix(start).is_some_and(|rest| is_unambiguous(rest) && !is_absolute(rest)),
         None => pattern == name,
     })
+}
+
+/// Joined to a folder, such a path takes its place.
+fn is_absolute(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    ["/", "\\", "%2f", "%5c", "%25"].iter().any(|start| path.starts_with(start))
 }
 
 #[cfg(test)]
@@ -108,7 +116,14 @@ mod tests {
     fn no_spelling_climbs_out_of_a_resources_prefix() {
         let patterns = ["file:///docs/*".to_owned(), "crm://help".to_owned()];
         assert!(admits(&patterns, "file:///docs/a/b.txt") && admits(&patterns, "crm://help"));
-        for uri in ["file:///docs/../key", "file:///docs/%2e%2e/key", "file:///docsx", "crm://help/x"] {
+        for uri in [
+            "file:///docs//etc/key",
+            "file:///docs/%2Fetc",
+            "file:///docs/../key",
+            "file:///docs/%2e%2e/key",
+            "file:///docsx",
+            "crm://help/x",
+        ] {
             assert!(!admits(&patterns, uri), "{uri}");
         }
     }

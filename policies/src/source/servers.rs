@@ -21,7 +21,12 @@ pub fn declare_all(policy: &mut Policy, tables: &Field<'_>, read_file: ReadFile<
             (true, false) => declare_party(policy, &table, &fields, read_file)?,
             (false, true) => parties::unused_name(policy, &table).map(|_| Route::default())?,
             (false, false) if policy.attested_peer(&name).is_some() && policy.parties.contains_key(&name) => {
-                Route { memory: Memory::None, ..Route::default() }
+                match &policy.parties[&name].routes[..] {
+                    [only] if only.path.is_none() && !only.is_exact() => only.clone(),
+                    _ => {
+                        return Err(table.error("a peer that is a server has tools in place of routes; take those out"));
+                    }
+                }
             }
             _ => {
                 return Err(table.error(format_args!(
@@ -30,9 +35,14 @@ pub fn declare_all(policy: &mut Policy, tables: &Field<'_>, read_file: ReadFile<
             }
         };
         let (is_local, has_url) = (has("command"), has("url"));
-        let is_exposed = has_url && !policy.parties[&name].url.origin().is_secure();
+        // Without TLS, the host can write the reply.
+        let is_doubted = has_url && !policy.parties[&name].url.origin().is_secure()
+            || policy.peers.get(&name).is_some_and(|peer| peer.untrusted);
+        let ends_in_slash =
+            fields.iter().any(|it| it.key == "url" && it.text().is_ok_and(|url| url.trim().ends_with('/')));
         let (tools, resources, prompts, command) = Default::default();
-        let mut server = Server { command, memory_mib: 256, seconds: 120, tools, resources, prompts, route };
+        let mut server =
+            Server { command, memory_mib: 256, ends_in_slash, seconds: 120, tools, resources, prompts, route };
         for field in &fields {
             check_for_command(field, is_local)?;
             match field.key.as_str() {
@@ -49,11 +59,10 @@ pub fn declare_all(policy: &mut Policy, tables: &Field<'_>, read_file: ReadFile<
                 }
             }
         }
-        // Without TLS, the host can write the reply.
-        server.route.untrusted |= is_exposed;
+        server.route.untrusted |= is_doubted;
         for listed in fields.iter().filter(|field| field.key == "tools") {
             for entry in listed.fields()? {
-                server.tools.insert(entry.key.clone(), tool(&entry, &server, is_exposed)?);
+                server.tools.insert(entry.key.clone(), tool(&entry, &server, is_doubted)?);
             }
         }
         server.route = routes::consistent(&table, server.route)?;
@@ -78,7 +87,7 @@ fn declare_party(
     parties::add(policy, table, name, party).map(|()| Route::default())
 }
 
-fn tool(table: &Field<'_>, server: &Server, is_exposed: bool) -> Result<Tool, SourceError> {
+fn tool(table: &Field<'_>, server: &Server, is_doubted: bool) -> Result<Tool, SourceError> {
     let (mut route, mut pin, mut redact) = (server.route.clone(), None, BTreeMap::new());
     let arguments = |field: &Field<'_>| {
         routes::field_paths(field).map(|paths| paths.iter().map(|it| format!("params.arguments.{it}")).collect())
@@ -108,7 +117,7 @@ fn tool(table: &Field<'_>, server: &Server, is_exposed: bool) -> Result<Tool, So
     if table.key == Server::ANY_TOOL && pin.is_some() {
         return Err(table.error("a digest fits one tool only; name that tool, or write pin = \"any\""));
     }
-    route.untrusted |= is_exposed;
+    route.untrusted |= is_doubted;
     redact.values_mut().for_each(|found: &mut Sealed| found.untrusted = route.untrusted);
     let mut route = routes::consistent(table, route)?;
     Ok(Tool { pin, sealed: std::mem::take(&mut route.sealed), redact, route })

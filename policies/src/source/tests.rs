@@ -204,3 +204,27 @@ fn each_mistake_about_a_peer_is_named() {
         assert!(error.contains(expected), "{error}, not {expected}");
     }
 }
+
+#[test]
+fn a_server_is_held_to_what_its_kind_can_enforce() {
+    let read = |text: &str| parse(text.as_bytes(), &|_| unreachable!());
+    let (remote, local) = ("[servers.a]\nurl = 'https://a.test/mcp/'\n", "[servers.a]\ncommand = ['a']\n");
+    let mail = "tools.mail = { pin = 'any', recipients = ['to'] }";
+    assert!(read(&format!("{remote}{mail}")).unwrap().servers().values().all(|server| server.ends_in_slash));
+    for (text, why) in [
+        (format!("{local}{mail}"), "sends nothing out"),
+        (format!("{remote}tools.mail = {{}}"), "needs a pin"),
+        (format!("{remote}tools.mail.pin = 'abc'"), "64 hex digits"),
+        (format!("{remote}tools.'*'.pin = '{}'", "0".repeat(64)), "one tool only"),
+        (format!("{remote}command = ['a']"), "either a url or a command"),
+        (format!("{local}[parties.a]\nurl = 'https://b.test'"), "keep one table"),
+    ] {
+        assert!(read(&text).unwrap_err().to_string().contains(why), "{text}");
+    }
+    let peer = "[servers.a]\ntools.b = { pin = 'any', untrusted = false }\n[peers.a]\nurl = 'https://a.test'\n\
+                owner = 'did:key:z6MkiDt5LrF1yjuXcnRQ8WbttCHeHdH8Xuag2WschWRiQX64'\nuntrusted = ";
+    for untrusted in [false, true] {
+        let policy = read(&format!("{peer}{untrusted}")).unwrap();
+        assert!(policy.routes().all(|(_, route)| route.untrusted == untrusted));
+    }
+}

@@ -5,6 +5,7 @@ mod channel;
 mod flow;
 mod run;
 mod service;
+mod tools;
 mod verify;
 mod workshop;
 
@@ -21,7 +22,7 @@ pub struct Arguments {
     /// End with one line of JSON
     #[arg(long)]
     json: bool,
-    /// For channel, flow and run: measure this `cloister`, in place of a new release build
+    /// For channel, flow, run and tools: measure this `cloister`, in place of a new release build
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
     #[command(flatten)]
@@ -40,6 +41,8 @@ enum Name {
     Run,
     /// Stored appraisals over HTTPS: the last rows of `verify` alone
     Service,
+    /// An MCP call against the same one with no gateway, and Code Mode's tokens against plain tools
+    Tools,
     /// Appraisal of real evidence against other libraries
     Verify,
 }
@@ -62,10 +65,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Name::Flow => flow::rows(binary()?, &arguments.flow)?,
         Name::Run => run::rows(binary()?)?,
         Name::Service => service::rows()?,
+        Name::Tools => tools::rows(binary()?)?,
         Name::Verify => verify::rows()?.into_iter().chain(service::rows()?).collect(),
     };
     for Row { name, ours, baseline, baseline_name, unit } in &rows {
-        println!("{name}: {ours:.3} {unit}, {:.2} times {baseline_name} ({baseline:.3} {unit})", ours / baseline);
+        println!("{name}: {ours:.3} {unit}, {:.3} times {baseline_name} ({baseline:.3} {unit})", ours / baseline);
     }
     if arguments.json {
         println!("{}", serde_json::json!({ "rows": rows }));

@@ -1,7 +1,8 @@
 //! A folder in which a benchmark runs `cloister` and, for its baseline, the same image under bubblewrap.
 
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +18,9 @@ pub struct Workshop {
     root: PathBuf,
     pub folder: TempDir,
 }
+
+/// It is killed when dropped.
+pub struct Server(pub Child);
 
 impl Workshop {
     pub fn new(program: PathBuf) -> Result<Self> {
@@ -51,6 +55,30 @@ impl Workshop {
         command.arg("--ro-bind").arg(&self.root).arg("/").arg("--ro-bind").arg(code).arg("/work");
         command.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--chdir", "/work"]);
         command
+    }
+
+    /// Under bubblewrap, with this machine's network. As a server, it takes a free port.
+    pub fn networked_python(&self, code: &Path, script: &str) -> Command {
+        let mut command = self.bubblewrap(code);
+        command.args(["--share-net", "--setenv", "PORT", "0", "python3", "-c", script]);
+        command
+    }
+}
+
+impl Server {
+    /// With the line that it prints once it listens.
+    pub fn start(command: &mut Command) -> Result<(Self, String)> {
+        let (mut server, mut line) =
+            (Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?), String::new());
+        BufReader::new(server.0.stdout.take().context("it has no output")?).read_line(&mut line)?;
+        ensure!(!line.is_empty(), "{command:?} did not start");
+        Ok((server, line.trim().to_owned()))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 

@@ -26,7 +26,7 @@ use tokio::sync::Semaphore;
 
 pub use self::authority::Authority;
 use self::body::Buffers;
-use self::mcp::{Locals, Pins};
+use self::mcp::{Locals, Pins, Threads};
 pub use self::names::Names;
 use self::upstream::Upstreams;
 use crate::api::Vault;
@@ -69,7 +69,8 @@ pub struct Gateway {
     sealings: Semaphore,
     /// The bytes of all its calls that went on in the background.
     deferred: AtomicUsize,
-    pins: Pins,
+    pins: Arc<Pins>,
+    threads: Threads,
     locals: Locals,
 }
 
@@ -106,7 +107,8 @@ impl Gateway {
             couriers: Semaphore::new(AT_ONCE).into(),
             sealings: Semaphore::new(AT_ONCE),
             deferred: 0.into(),
-            pins: Pins::default(),
+            pins: Arc::default(),
+            threads: Threads::default(),
             locals,
         })
     }

@@ -3,10 +3,9 @@
 mod plain;
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use cloister_client::{Owner, VerifierClient};
@@ -15,7 +14,7 @@ use cloister_verifier::{Limits, Service, Verifier};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use self::plain::PlainTls;
-use super::workshop::{Workshop, printed_seconds, succeed};
+use super::workshop::{Server, Workshop, printed_seconds, succeed};
 use super::{Row, interleave};
 
 const ROUNDS: usize = 7;
@@ -31,8 +30,6 @@ struct Bench {
     packages: PathBuf,
     port: u16,
 }
-
-struct Server(Child);
 
 pub fn rows(cloister: PathBuf) -> Result<Vec<Row>> {
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
@@ -67,8 +64,8 @@ pub fn rows(cloister: PathBuf) -> Result<Vec<Row>> {
         ROUNDS,
         || ours("message", MESSAGES),
         || {
-            let (_server, port) = Server::start(&mut bench.directly(SERVER))?;
-            printed_seconds(bench.directly(CLIENT).args([
+            let (_server, port) = Server::start(&mut shop.networked_python(&bench.packages, SERVER))?;
+            printed_seconds(shop.networked_python(&bench.packages, CLIENT).args([
                 "message",
                 &MESSAGES.to_string(),
                 &format!("http://127.0.0.1:{port}"),
@@ -110,12 +107,6 @@ impl Bench {
         command
     }
 
-    fn directly(&self, script: &str) -> Command {
-        let mut command = self.shop.bubblewrap(&self.packages);
-        command.args(["--share-net", "--setenv", "PORT", "0", "python3", "-c", script]);
-        command
-    }
-
     /// The supervisor's peak memory, once each of the channels has carried a request and all are still open.
     async fn hold_channels(&self, key: SigningKey, server: &Server) -> Result<f64> {
         let verifier = Verifier::open(&self.shop.path("crowd"), &self.shop.path("crowd.key"))?.with_simulation(true);
@@ -142,23 +133,6 @@ impl Bench {
             ensure!(start == *b"HTTP/1.1 200", "a channel answered {}", start.escape_ascii());
         }
         supervisors_peak_kib(server.0.id()).map(|kib| kib as f64 / 1024.0).context("the supervisor was not found")
-    }
-}
-
-impl Server {
-    /// With the line that it prints once it listens.
-    fn start(command: &mut Command) -> Result<(Self, String)> {
-        let (mut server, mut line) =
-            (Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?), String::new());
-        BufReader::new(server.0.stdout.take().context("it has no output")?).read_line(&mut line)?;
-        ensure!(!line.is_empty(), "{command:?} did not start");
-        Ok((server, line.trim().to_owned()))
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 

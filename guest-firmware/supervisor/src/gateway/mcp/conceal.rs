@@ -13,6 +13,10 @@ use crate::handles::{self, Content, Handles};
 
 /// Searching takes the supervisor's one thread.
 const MAX_SEARCHED: usize = 4 << 20;
+/// JSON inside a string is read as JSON this deep, and as text below. Each level doubles its backslashes when written.
+const MAX_EMBEDDED: u8 = 2;
+/// All compartments share the room for handles, and running out of it ends the run.
+const MAX_HANDLES: usize = 2000;
 const WITHHELD: &str = "The tool failed. Its message is withheld, since it could hold a sealed value.";
 
 pub struct Concealer<'a> {
@@ -37,7 +41,7 @@ impl<'a> Concealer<'a> {
         if !self.tool.sealed.is_empty() {
             *result = self.sealed(result)?;
         }
-        self.redact("", result)
+        self.redact("", result, 0)
     }
 
     pub fn error(&mut self, error: &mut Json<'_>) -> Result<(), Stopped> {
@@ -45,7 +49,7 @@ impl<'a> Concealer<'a> {
             let code = error.get("code").and_then(|code| code.to_string().parse::<i16>().ok());
             *error = Json::of(&json!({ "code": code.unwrap_or(super::reply::INTERNAL_ERROR), "message": WITHHELD }));
         }
-        self.redact("", error)
+        self.redact("", error, 0)
     }
 
     /// A result says the same thing twice, and not always in one shape. So one form is sealed, and both are made from it.
@@ -57,15 +61,13 @@ impl<'a> Concealer<'a> {
         let document =
             |block: &Json<'_>| block.get("text")?.as_string().filter(|text| Json::parse(text.as_bytes()).is_some());
         let texts: Option<Vec<_>> = blocks.iter().map(document).collect();
-        let documents = match (texts, result.get("structuredContent")) {
-            (Some(texts), structured) if !texts.is_empty() || structured.is_none() => texts,
-            // Servers wrap what is not an object in one.
-            (_, Some(Json::Object(fields))) if fields.len() == 1 && fields[0].0 == "result" => {
-                vec![fields[0].1.to_string()]
-            }
-            (_, Some(structured)) => vec![structured.to_string()],
-            _ => return Err(Stopped::bad_gateway("the result has fields to seal, and is not plain JSON")),
-        };
+        let structured = result.get("structuredContent");
+        // Servers wrap what is not an object in one.
+        let unwrapped =
+            structured.filter(|it| matches!(it, Json::Object(all) if all.len() == 1)).and_then(|it| it.get("result"));
+        let texts = texts.filter(|texts| !texts.is_empty() || structured.is_none());
+        let forms = texts.into_iter().chain(unwrapped.into_iter().chain(structured).map(|it| vec![it.to_string()]));
+        let documents = self.fullest(forms.collect())?;
         let seal = |document: String| {
             let fields =
                 self.tool.sealed.iter().map(|(path, it)| Ok((path, it, self.matched.sealed_label(it, self.party)?)));
@@ -83,23 +85,40 @@ impl<'a> Concealer<'a> {
         Ok(sealed)
     }
 
+    /// The first form in which each sealed field is found that is found in any.
+    fn fullest(&self, forms: Vec<Vec<String>>) -> Result<Vec<String>, Stopped> {
+        let count = |documents: &Vec<String>| {
+            let mut parsed: Vec<_> = documents.iter().filter_map(|text| Json::parse(text.as_bytes())).collect();
+            let found = |path: &String| parsed.iter_mut().map(|json| json.at(path).map_or(0, |all| all.len())).sum();
+            self.tool.sealed.keys().map(found).collect::<Vec<usize>>()
+        };
+        let counts: Vec<_> = forms.iter().map(count).collect();
+        let covers =
+            |own: &Vec<usize>| counts.iter().all(|other| own.iter().zip(other).all(|(own, its)| *own > 0 || *its == 0));
+        let chosen = forms.into_iter().zip(&counts).find(|(_, own)| covers(own));
+        let (form, own) = chosen
+            .ok_or_else(|| Stopped::bad_gateway("the result has fields to seal, and is not plain JSON of one shape"))?;
+        within_limit(own.iter().sum()).map(|()| form)
+    }
+
     /// `key` is that of the field which holds `value`, and counts as a keyword for it.
-    fn redact(&mut self, key: &str, value: &mut Json<'_>) -> Result<(), Stopped> {
+    fn redact(&mut self, key: &str, value: &mut Json<'_>, embedded: u8) -> Result<(), Stopped> {
         match value {
             _ if self.kinds.is_empty() => {}
-            Json::Array(items) => items.iter_mut().try_for_each(|item| self.redact(key, item))?,
+            Json::Array(items) => items.iter_mut().try_for_each(|item| self.redact(key, item, embedded))?,
             Json::Object(fields) => {
                 for (key, value) in fields {
-                    self.redact(key, value)?;
+                    self.redact(key, value, embedded)?;
                     *key = self.replace("", key)?;
                 }
             }
             Json::Leaf(raw) => {
                 let text = serde_json::from_str(raw).unwrap_or_else(|_| raw.to_string());
-                let changed = match Json::parse(text.as_bytes()).filter(|inner| !matches!(inner, Json::Leaf(_))) {
+                let inner = (embedded < MAX_EMBEDDED).then(|| Json::parse(text.as_bytes())).flatten();
+                let changed = match inner.filter(|inner| !matches!(inner, Json::Leaf(_))) {
                     Some(mut inner) => {
                         let before = inner.clone();
-                        self.redact(key, &mut inner)?;
+                        self.redact(key, &mut inner, embedded + 1)?;
                         (inner != before).then(|| inner.to_string())
                     }
                     None => Some(self.replace(key, &text)?).filter(|new| *new != text),
@@ -131,9 +150,19 @@ impl<'a> Concealer<'a> {
         if let Some(handle) = self.known.get(&(kind, value.to_owned())) {
             return Ok(handle.clone());
         }
+        within_limit(self.known.len() + 1)?;
         let label = self.matched.sealed_label(&self.tool.redact[&kind], self.party).map_err(Stopped::bad_gateway)?;
         let handle = self.handles.seal(label, handles::Kind::Source, Content::json(json!(value).to_string()))?;
         self.known.insert((kind, value.to_owned()), handle.clone());
         Ok(handle)
     }
+}
+
+fn within_limit(handles: usize) -> Result<(), Stopped> {
+    if handles > MAX_HANDLES {
+        return Err(Stopped::bad_gateway(format_args!(
+            "a result can hold {MAX_HANDLES} handles; ask for less at a time"
+        )));
+    }
+    Ok(())
 }

@@ -16,8 +16,9 @@ use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
 
 use super::events::Pending;
+use super::pins::Pins;
 use super::reply::{self, Sifted};
-use super::request::{Asked, NO_SUCH_METHOD};
+use super::request::{Asked, NO_SUCH_METHOD, TOOLS_CHANGED};
 use crate::children::{Brood, Prepared, keep_tail};
 use crate::compartment::Ends;
 use crate::gateway::Gateway;
@@ -27,6 +28,8 @@ use crate::tasks::{AbortOnDrop, lock};
 
 /// Servers write banners and logs between their messages. This many bytes of anything but responses is a flood.
 const MAX_BETWEEN_RESPONSES: usize = 32 << 20;
+const MAX_GREETING: usize = 64 << 10;
+const INITIALIZED: &[u8] = b"\n{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n";
 
 type Outcome = Result<Bytes, String>;
 type Waiting = Mutex<HashMap<String, oneshot::Sender<Outcome>>>;
@@ -40,6 +43,8 @@ struct Local {
     waiting: Arc<Waiting>,
     /// Dropping it, or sending on it, ends the server.
     stop: mpsc::Sender<()>,
+    /// The `initialize` request, for a successor that the client does not know to be new.
+    greeting: Mutex<Option<Bytes>>,
 }
 
 impl Locals {
@@ -65,18 +70,28 @@ impl Gateway {
         let (local, (answer, answered)) = (self.local(&asked)?, oneshot::channel());
         lock(&local.waiting).retain(|_, answer| !answer.is_closed());
         lock(&local.waiting).extend(asked.sent_id.clone().map(|id| (id, answer)));
+        if asked.method == "initialize" && body.len() <= MAX_GREETING {
+            *lock(&local.greeting) = Some(body.clone());
+        }
         let exchange = async {
             let _ = local.lines.send([&body[..], b"\n"].concat().into()).await;
             answered.await
         };
         let patience = asked.patience(&self.flow);
-        let outcome = tokio::time::timeout(patience, exchange).await.map_err(|_| Stopped::late(&asked.party))?;
+        let Ok(outcome) = tokio::time::timeout(patience, exchange).await else {
+            // It may be stuck for good, and no other call would fail with it.
+            if lock(&local.waiting).values().all(oneshot::Sender::is_closed) {
+                let _ = local.stop.try_send(());
+                local.stop.closed().await;
+            }
+            return Err(Stopped::late(&asked.party));
+        };
         if asked.id.is_none() {
             return Ok(answers::with_content(Content { status: StatusCode::ACCEPTED, ..Content::bytes(Bytes::new()) }));
         }
         let message = outcome.unwrap_or_else(|_| Err("it has ended".to_owned())).map_err(|why| asked.failed(why))?;
         match self.sift(&asked, &message)? {
-            Sifted::Response(text) => Ok(answers::with_content(Content::json(text))),
+            Sifted::Response(text) => Ok(answers::with_content(Content::json(self.hold(&asked, text)?))),
             _ => Err(asked.failed("it sent no response")),
         }
     }
@@ -90,14 +105,19 @@ impl Gateway {
         }
         self.pins.forget(&asked.party);
         let ((lines, to_write), (stop, stopped)) = (mpsc::channel(1), mpsc::channel(1));
-        let local = Arc::new(Local { lines, waiting: Arc::default(), stop });
+        let greeting = started.get(&asked.party).and_then(|ended| lock(&ended.greeting).clone());
+        if let Some(greeting) = greeting.as_ref().filter(|_| asked.method != "initialize") {
+            let _ = lines.try_send([&greeting[..], INITIALIZED].concat().into());
+        }
+        let local = Arc::new(Local { lines, waiting: Arc::default(), stop, greeting: greeting.into() });
         let gateway = Gateway::with(self.services.clone(), self.flow.clone(), Brood::barren(), Locals::default());
         let (asked, waiting, lines) = (asked.clone(), local.waiting.clone(), local.lines.clone());
+        let pins = self.pins.clone();
         started.insert(asked.party.clone(), local.clone());
         // Boxed, because its gateway could start a server as far as the types tell.
         let life: std::pin::Pin<Box<dyn Future<Output = ()> + Send>> = Box::pin(async move {
             let mut stopped = stopped;
-            let why = gateway.run_server(&asked, &waiting, (lines, to_write), &mut stopped).await;
+            let why = gateway.run_server((&asked, &pins), &waiting, (lines, to_write), &mut stopped).await;
             stopped.close();
             lock(&waiting).drain().for_each(|(_, answer)| drop(answer.send(Err(why.clone()))));
         });
@@ -108,7 +128,7 @@ impl Gateway {
     /// Gives the reason why it ended.
     async fn run_server(
         self: &Arc<Self>,
-        asked: &Asked,
+        (asked, pins): (&Asked, &Pins),
         waiting: &Waiting,
         (lines, mut to_write): (mpsc::Sender<Bytes>, mpsc::Receiver<Bytes>),
         stopped: &mut mpsc::Receiver<()>,
@@ -131,11 +151,11 @@ impl Gateway {
         };
         let why = tokio::select! {
             biased;
-            () = keep_tail(stderr, &mut errors) => None,
-            flood = self.read_responses(stdout, waiting, &lines) => Some(flood),
-            ending = compartment.wait() => Some(ended(ending)),
-            () = write => None,
             _ = stopped.recv() => None,
+            () = write => None,
+            flood = self.read_responses(stdout, waiting, &lines, || pins.forget(&asked.party)) => Some(flood),
+            () = keep_tail(stderr, &mut errors) => None,
+            ending = compartment.wait() => Some(ended(ending)),
         };
         let _ = compartment.kill().await;
         // They are not searched, so they could show what a result would have concealed.
@@ -151,6 +171,7 @@ impl Gateway {
         mut stdout: pipe::Receiver,
         waiting: &Waiting,
         lines: &mpsc::Sender<Bytes>,
+        tools_changed: impl Fn(),
     ) -> String {
         let (mut pending, mut buffer, mut idle) = (Pending::default(), vec![0; 32 << 10], 0);
         while let Ok(length @ 1..) = stdout.read(&mut buffer).await {
@@ -163,6 +184,9 @@ impl Gateway {
             }
             while let Some(line) = pending.line() {
                 let Some(message) = line.starts_with(b"{").then(|| Json::parse(&line)).flatten() else { continue };
+                if message.get("method").and_then(Json::as_string).is_some_and(|method| method == TOOLS_CHANGED) {
+                    tools_changed();
+                }
                 let Some(id) = message.get("id").map(Json::to_string) else { continue };
                 if message.get("method").is_some() {
                     let error = json!({ "code": NO_SUCH_METHOD, "message": "the gateway passes on no requests" });

@@ -6,6 +6,7 @@ mod local;
 mod pins;
 mod reply;
 mod request;
+mod threads;
 
 use std::sync::Arc;
 
@@ -22,15 +23,25 @@ pub use self::local::Locals;
 pub use self::pins::Pins;
 pub use self::request::Asked;
 use self::request::{Malformed, Message};
+pub use self::threads::Threads;
 use super::answers::{self, Answer, Stopped};
 use super::body::{MAX_WHOLE, Sent};
 use super::{Gateway, headers};
 use crate::api::SUPERVISOR;
 use crate::handles::Content;
 
-/// Besides those that start with `mcp-`. No credential is among them, nor `Last-Event-ID`, which would replay a tool's
+/// Besides those that mirror arguments. No credential is among them, nor `Last-Event-ID`, which would replay a tool's
 /// result outside its annotations.
-const HEADERS: [&str; 4] = ["accept", "content-type", "origin", "user-agent"];
+const HEADERS: [&str; 8] = [
+    "accept",
+    "content-type",
+    "mcp-method",
+    "mcp-name",
+    "mcp-protocol-version",
+    "mcp-session-id",
+    "origin",
+    "user-agent",
+];
 const MAX_PAGES: usize = 100;
 
 impl Gateway {
@@ -68,11 +79,12 @@ impl Gateway {
                 return Ok(reply::error(status, id.as_deref(), json!({ "code": code, "message": why })));
             }
         };
-        headers::retain(&mut head.headers, |name| HEADERS.contains(&name) || name.starts_with("mcp-"));
+        headers::retain(&mut head.headers, |name| HEADERS.contains(&name) || name.starts_with("mcp-param-"));
         let (id, is_call) = (message.id.clone(), message.is_call());
         let outcome = async {
             let meta = message.meta();
-            let (asked, body) = message.judge(name, server).map_err(|reason| self.refuse_message(reason, name))?;
+            let (asked, body) =
+                message.judge((name, server), &self.threads).map_err(|reason| self.refuse_message(reason, name))?;
             if let Some(tool) = asked.tool.as_deref().filter(|tool| self.pins.is_in_doubt(name, server, tool)) {
                 self.confirm((name, server), tool, head.clone(), meta).await?;
             }
@@ -95,7 +107,8 @@ impl Gateway {
             // They mirror arguments, and could tell the server something other than what was judged.
             headers::retain(&mut head.headers, |name| !name.starts_with("mcp-param-"));
         }
-        head.uri = Some(party.url.prefix()).filter(|path| !path.is_empty()).unwrap_or("/").parse().unwrap_or_default();
+        let slash = if asked.server(&self.flow).ends_in_slash || party.url.prefix().is_empty() { "/" } else { "" };
+        head.uri = format!("{}{slash}", party.url.prefix()).parse().map_err(Stopped::bad_request)?;
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         for (secret, handle) in self.services.broker.variables() {
             let place = party.secrets.iter().find(|(own, _)| own.as_str() == secret).and_then(|(_, it)| it.header());

@@ -10,12 +10,13 @@ use cloister_protocol::json::Json;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, timeout_at};
 
 use super::conceal::Concealer;
 use super::events::Messages;
-use super::request::{Asked, CALL, LIST};
+use super::request::{Asked, CALL, LIST, MAX_NAME, TOOLS_CHANGED};
+use super::threads::Id;
 use crate::flow::Link;
 use crate::gateway::answers::{self, Answer, Stopped};
 use crate::gateway::body::{MAX_WHOLE, Piped};
@@ -30,6 +31,7 @@ const EVENTS: &str = "text/event-stream";
 /// Of all that a server may send for one request.
 const MAX_SENT: usize = 2 * MAX_WHOLE;
 const LINGER: Duration = Duration::from_millis(50);
+const NO_INPUT: &str = "it asked the client for input, which this tool's annotations rule out";
 const NONSENSE: &str = "it sent something that is not a JSON-RPC answer to this request";
 
 pub enum Sifted {
@@ -37,6 +39,8 @@ pub enum Sifted {
     Other(String),
     Dropped,
 }
+
+struct Held(String, #[expect(dead_code, reason = "it is held")] OwnedSemaphorePermit);
 
 /// The rest of one reply.
 struct Sieve {
@@ -78,7 +82,14 @@ impl Gateway {
             Err(stopped) => return Err(stopped),
         };
         head.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Ok(Response::from_parts(head, answers::whole(text)))
+        Ok(Response::from_parts(head, answers::whole(self.hold(asked, text)?)))
+    }
+
+    /// An agent that reads nothing must not make the supervisor keep more than its quota.
+    pub(super) fn hold(&self, asked: &Asked, text: String) -> Result<Bytes, Stopped> {
+        let room =
+            self.buffers.try_hold(text.len()).ok_or_else(|| asked.failed("too many of its replies are unread"))?;
+        Ok(Bytes::from_owner(Held(text, room)))
     }
 
     pub(super) fn sift(&self, asked: &Asked, message: &[u8]) -> Result<Sifted, Stopped> {
@@ -93,6 +104,9 @@ impl Gateway {
         let mut concealer = tool.map(|(tool, it)| Concealer::new(tool, it, &asked.party, &self.services.handles));
         let (key, part) = match (json.get("result").cloned(), json.get("error").cloned()) {
             (Some(mut result @ Json::Object(_)), None) if is_ours => {
+                if asked.only_response && result.get("resultType") == Some(&Json::string("input_required")) {
+                    return Err(asked.failed(NO_INPUT));
+                }
                 self.filter(asked, server, &mut result);
                 concealer.as_mut().map(|concealer| concealer.result(&mut result)).transpose()?;
                 ("result", result)
@@ -111,17 +125,20 @@ impl Gateway {
     /// A stream that belongs to no request gets only news of changes, since a log could tell what a tool read.
     fn sift_news(&self, asked: &Asked, method: &str, json: &Json<'_>) -> Result<Sifted, Stopped> {
         let uri = json.get("params").and_then(|params| params.get("uri")?.as_string());
-        if method == "notifications/tools/list_changed" {
+        if method == TOOLS_CHANGED {
             self.pins.forget(&asked.party);
         }
         let passes = match method {
             _ if asked.only_response && json.get("id").is_some() => {
-                return Err(asked.failed("it asked the client for input, which this tool's annotations rule out"));
+                return Err(asked.failed(NO_INPUT));
             }
             "notifications/resources/updated" => uri.is_some_and(|uri| asked.server(&self.flow).offers_resource(&uri)),
             "notifications/subscriptions/acknowledged" => true,
-            _ => method.ends_with("/list_changed") || !asked.is_standing,
+            _ => method.ends_with("/list_changed") || !asked.is_standing && asked.id.is_some(),
         };
+        if let Some(id) = json.get("id").map(Json::to_string).filter(|id| passes && id.len() <= MAX_NAME) {
+            self.threads.keep(Id::OfServer(id), asked);
+        }
         Ok(if passes { Sifted::Other(json.to_string()) } else { Sifted::Dropped })
     }
 
@@ -201,12 +218,23 @@ impl Sieve {
                 Ok(None) => (failure(self.asked.failed("it ended its reply with no response")), true),
                 Err(stopped) => (failure(stopped), true),
             };
-            if pieces.send(Some(format!("event: message\ndata: {text}\n\n").into())).await.is_err() || is_last {
+            let event = |text| format!("event: message\ndata: {text}\n\n");
+            let held = self.gateway.hold(&self.asked, event(text));
+            let is_last = is_last || held.is_err();
+            if pieces.send(Some(held.unwrap_or_else(|stopped| event(failure(stopped)).into()))).await.is_err()
+                || is_last
+            {
                 break;
             }
         }
         let _ = pieces.send(None).await;
         self.finish().await;
+    }
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
     }
 }
 

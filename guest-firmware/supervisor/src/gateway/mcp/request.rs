@@ -4,24 +4,28 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use cloister_identity::random;
+use cloister_identity::{Digest, random};
 use cloister_policies::{Label, Matched, PartyName, Server, Tool};
 use cloister_protocol::json::Json;
 use cloister_protocol::record::Reason;
 use http::request::Parts;
-use http::{Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use serde_json::{Map, Value, json};
 
+use super::threads::{Id, Threads};
 use crate::flow::{Denied, Flow};
+use crate::handles;
 
 pub const CALL: &str = "tools/call";
 pub const LIST: &str = "tools/list";
 pub const LISTEN: &str = "subscriptions/listen";
+pub const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 pub const NO_SUCH_METHOD: i32 = -32601;
 const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
 const HEADER_MISMATCH: i32 = -32020;
-const MAX_ID: usize = 256;
+/// Of an id, a method, a tool's name or a subject.
+pub const MAX_NAME: usize = 256;
 
 /// The methods of tasks are left out: they would fetch a tool's result outside its annotations.
 const METHODS: [&str; 15] = [
@@ -49,6 +53,7 @@ pub struct Message<'a> {
     /// As it was written, if this is a request.
     pub id: Option<String>,
     is_standing: bool,
+    session: Digest,
 }
 
 pub struct Malformed {
@@ -62,6 +67,7 @@ pub struct Malformed {
 #[derive(Clone)]
 pub struct Asked {
     pub party: PartyName,
+    pub session: Digest,
     pub method: String,
     pub id: Option<String>,
     /// The id that the server gets.
@@ -76,15 +82,24 @@ pub struct Asked {
 
 impl<'a> Message<'a> {
     pub fn read(head: &Parts, body: &'a [u8]) -> Result<Self, Malformed> {
+        let sessions: Vec<_> = head.headers.get_all("mcp-session-id").iter().map(HeaderValue::as_bytes).collect();
+        let session = Digest::of(&sessions.join(&b'\n'));
         if head.method != Method::POST {
-            return Ok(Self { json: None, method: String::new(), id: None, is_standing: head.method == Method::GET });
+            return Ok(Self {
+                json: None,
+                method: String::new(),
+                id: None,
+                is_standing: head.method == Method::GET,
+                session,
+            });
         }
         let malformed = |id, code, why| Malformed { status: StatusCode::BAD_REQUEST, id, code, why };
         let mut json =
             Json::parse(body).ok_or_else(|| malformed(None, PARSE_ERROR, "send JSON, with each key once"))?;
         let method = json.get("method").map(|method| method.as_string().unwrap_or_default());
         let id = json.get("id").filter(|_| method.is_some());
-        let is_plain = id.is_none_or(|id| matches!(id, Json::Leaf(id) if id.len() <= MAX_ID))
+        let is_plain = id.is_none_or(|id| matches!(id, Json::Leaf(id) if id.len() <= MAX_NAME))
+            && method.as_ref().is_none_or(|method| method.len() <= MAX_NAME)
             && json.get("params").is_none_or(|params| matches!(params, Json::Object(_)) || params.is_null());
         let id = id.map(Json::to_string);
         if !is_plain || !matches!(json, Json::Object(_)) {
@@ -111,7 +126,7 @@ impl<'a> Message<'a> {
         let kept = if method.is_some() { ["method", "params"] } else { ["result", "error"] };
         json.retain(|key| ["jsonrpc", "id"].contains(&key) || kept.contains(&key));
         let method = method.unwrap_or_default();
-        Ok(Self { json: Some(json), is_standing: method == LISTEN, method, id })
+        Ok(Self { json: Some(json), is_standing: method == LISTEN, method, id, session })
     }
 
     pub fn is_call(&self) -> bool {
@@ -126,11 +141,16 @@ impl<'a> Message<'a> {
     }
 
     /// With the body to send.
-    pub fn judge(mut self, party: &PartyName, server: &Server) -> Result<(Asked, Bytes), Reason> {
+    pub fn judge(
+        mut self,
+        (party, server): (&PartyName, &Server),
+        threads: &Threads,
+    ) -> Result<(Asked, Bytes), Reason> {
         let mut asked = Asked {
             id: self.id.clone(),
             sent_id: self.id.clone(),
             is_standing: self.is_standing,
+            session: self.session,
             ..Asked::new(party, &self.method)
         };
         let Some(json) = &mut self.json else { return Ok((asked, Bytes::new())) };
@@ -146,13 +166,26 @@ impl<'a> Message<'a> {
             "prompts/get" => all("params.name", &prompt)?,
             "completion/complete" => all("params.ref.uri", &resource).and(all("params.ref.name", &prompt))?,
             CALL => asked.read_call(json, server)?,
+            // An answer is part of the call that it was asked in. Unasked, it could complete one that was failed.
+            "" => {
+                let question = json.get("id").and_then(|id| threads.take(&Id::OfServer(id.to_string()), &asked));
+                asked = Asked { id: None, sent_id: None, ..question.ok_or(Reason::NotOffered)? };
+            }
+            "notifications/cancelled" => {
+                if let Some(id) = json.get_mut("params").and_then(|params| params.get_mut("requestId"))
+                    && let Some(sent) = threads.take(&Id::OfAgent(id.to_string()), &asked).and_then(|it| it.sent_id)
+                {
+                    *id = Json::Leaf(sent.into());
+                }
+            }
             _ => {}
         }
-        // Servers match a response to its stream by id, so a request with the same id could be given a tool's result.
-        if self.id.is_some() && (asked.tool.is_some() || server.is_local()) {
+        // Servers match a response to its stream by id, so a request with the same id could be given another's result.
+        if let Some(own) = self.id.filter(|_| !self.is_standing) {
             let id = fresh_id();
             json.set("id", Json::Leaf(id.clone().into()));
             asked.sent_id = Some(id);
+            threads.keep(Id::OfAgent(own), &asked);
         }
         Ok((asked, json.to_string().into()))
     }
@@ -196,12 +229,23 @@ impl Asked {
     fn new(party: &PartyName, method: &str) -> Self {
         let (id, sent_id, tool, subject_arguments) = Default::default();
         let (party, method) = (party.clone(), method.to_owned());
-        Self { party, method, id, sent_id, tool, subject_arguments, is_standing: false, only_response: false }
+        Self {
+            party,
+            session: Digest([0; 32]),
+            method,
+            id,
+            sent_id,
+            tool,
+            subject_arguments,
+            is_standing: false,
+            only_response: false,
+        }
     }
 
     fn read_call(&mut self, json: &mut Json<'_>, server: &Server) -> Result<(), Reason> {
         let params = json.get_mut("params").ok_or(Reason::Unreadable)?;
-        let name = params.get("name").and_then(Json::as_string).ok_or(Reason::Unreadable)?;
+        let name = params.get("name").and_then(Json::as_string).filter(|it| it.len() <= MAX_NAME);
+        let name = name.ok_or(Reason::Unreadable)?;
         let tool = server.tool(&name).ok_or(Reason::NotOffered)?;
         // An answer to the server's question could name another recipient, or another subject.
         let more = if tool.is_exact() { &[][..] } else { &["inputResponses", "requestState"] };
@@ -217,6 +261,8 @@ impl Asked {
                 [value] => value.as_string(),
                 _ => None,
             };
+            // Filled in, a handle would name another subject than the one that is judged.
+            let value = value.filter(|value| value.len() <= MAX_NAME && !value.contains(handles::PREFIX));
             self.subject_arguments.push((hole.to_owned(), value.ok_or(Reason::Unreadable)?));
         }
         (self.tool, self.only_response) = (Some(name), tool.is_exact());
