@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import subprocess
+import tomllib
 import typing
 import warnings
 

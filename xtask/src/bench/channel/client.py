@@ -6,9 +6,9 @@ import sys
 import time
 import uuid
 
-import httpx
-from a2a.client import A2ACardResolver, ClientConfig, create_client
-from a2a.types import Message, Part, Role, SendMessageRequest
+import httpx  # type: ignore[import-not-found]
+from a2a.client import A2ACardResolver, ClientConfig, create_client  # type: ignore[import-not-found]
+from a2a.types import Message, Part, Role, SendMessageRequest  # type: ignore[import-not-found]
 
 WARM_UP = 50
 
@@ -19,7 +19,9 @@ async def message(http: httpx.AsyncClient, url: str, count: int) -> list[float]:
     client, context = await create_client(card, ClientConfig(httpx_client=http, streaming=False)), str(uuid.uuid4())
     times = []
     for _ in range(WARM_UP + count):
-        sent = Message(message_id=str(uuid.uuid4()), context_id=context, role=Role.ROLE_USER, parts=[Part(text="hello")])
+        sent = Message(
+            message_id=str(uuid.uuid4()), context_id=context, role=Role.ROLE_USER, parts=[Part(text="hello")]
+        )
         start = time.perf_counter()
         events = [event async for event in client.send_message(SendMessageRequest(message=sent))]
         times.append(time.perf_counter() - start)
@@ -28,7 +30,7 @@ async def message(http: httpx.AsyncClient, url: str, count: int) -> list[float]:
 
 
 async def handshake(http: httpx.AsyncClient, url: str, count: int) -> list[float]:
-    """How much longer a request takes if it has to open a channel. A stream then holds that one, so the next must too."""
+    """How much longer a request takes if it has to open a channel. A stream then holds it, so the next must too."""
 
     async def get_card() -> float:
         start = time.perf_counter()

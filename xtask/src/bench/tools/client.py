@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 
-from mcp import Client
+from mcp import Client  # type: ignore[import-not-found]
 
 WARM_UP = 50
 
