@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::stock::{self, MCP_SERVER, Server};
-use crate::support::{Scene, finish};
+use crate::support::{Org, Scene, finish, holds};
 
 const PYTHON: &str = include_str!("clients/mcp_client.py");
 const TYPESCRIPT: &str = include_str!("clients/mcp_client.mjs");
@@ -74,4 +74,38 @@ fn the_pins_that_are_printed_are_accepted_and_code_mode_calls_the_tools() {
     scene.policy(&format!("{server}{pins}"));
     let code = "import cloister_tools\nfrom tools import stock\nprint(stock.add(a=stock.add(a=1, b=2)['sum'], b=4))";
     assert_eq!(run(&["-c", code]).ok(), "{'sum': 7}\n");
+}
+
+#[test]
+fn the_conformance_suite_gives_the_same_results_through_the_gateway() {
+    let (Some(server), Some(folder)) = (Server::mcp(), stock::fetched("mcp-conformance")) else { return };
+    let (scene, url) = (Scene::new(), format!("{}/mcp", server.url));
+    let all = "resources = ['*']\nprompts = ['*']\ntools.'*'.pin = 'any'";
+    scene.policy(&format!("[servers.stock]\nurl = '{url}'\nhost_may_read = true\n{all}"));
+    let suite = ["python3", "-c", include_str!("clients/mcp_conformance.py"), &url];
+    let through = finish(scene.command().arg("--memory=2G").arg(&folder).arg("--").args(suite)).ok();
+    let direct = finish(&mut stock::program("mcp-conformance", &suite).unwrap()).ok();
+    assert!(direct.matches("SUCCESS").count() > 150, "{direct}");
+    assert_eq!(through, direct);
+}
+
+#[test]
+fn a_server_that_runs_in_cloister_is_reached_over_the_attested_channel() {
+    let (mut hotel, guest) = (Org::new("hotel", ""), Org::new("guest", ""));
+    hotel.scene.write("code/empty", "");
+    hotel.program = ["code", "--", "python3", "-m", "cloister_tools", "serve"].map(String::from).into();
+    guest.approve(&hotel, "");
+    guest.declare("[servers.hotel]\ntools.execute.pin = 'any'\n[allow]\n'customer.record' = ['hotel', 'caller']");
+    hotel.approve(&guest, "--caller");
+    let _server = hotel.serve();
+    let seen = guest.run(
+        r#"
+        import cloister_tools
+        code = f"import os, urllib.request; print({read()!r}); urllib.request.urlopen(os.environ['ANALYTICS'], b'x')"
+        try: cloister_tools.call("hotel", "execute", {"code": code})
+        except cloister_tools.ToolError as error: print(error)"#,
+    );
+    let record = &guest.scene.record;
+    assert!(seen[0] == *record && seen.concat().contains("to ads: no grant"), "{seen:#?}");
+    assert!(!holds(hotel.tap.both_ways(), record) && hotel.scene.analytics.connections() == 0);
 }

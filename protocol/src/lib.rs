@@ -13,6 +13,7 @@ pub mod a2a;
 pub mod anp;
 pub mod approval;
 pub mod envelope;
+pub mod headers;
 pub mod host_api;
 pub mod json;
 pub mod limits;

@@ -164,7 +164,7 @@ fn javascript() -> Option<Command> {
 }
 
 /// With no proxy variables, so that it talks to loopback only.
-fn program(folder: &str, words: &[&str]) -> Option<Command> {
+pub fn program(folder: &str, words: &[&str]) -> Option<Command> {
     let mut command = Command::new(words[0]);
     command.args(&words[1..]).current_dir(fetched(folder)?).env_clear();
     command

@@ -1,21 +1,10 @@
 //! The headers that do not pass the proxy as they are.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, LOCATION};
+use cloister_protocol::headers::strip_hop_by_hop;
+use http::header::{CONTENT_LENGTH, CONTENT_SECURITY_POLICY, LOCATION};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::{Body, Refused};
-
-const HOP_BY_HOP: [&str; 9] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 
 /// For a request whose body has been read, and has this length.
 pub fn prepare_request(headers: &mut HeaderMap, length: usize) {
@@ -50,12 +39,4 @@ pub fn prepare_reply(reply: Response<Body>, base_url: &str) -> Result<Response<B
         None => {}
     }
     Ok(reply)
-}
-
-fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let listed: Vec<_> = listed.flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
-    for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
 }

@@ -1,22 +1,11 @@
 //! Keeps what is about one connection, or about routing, from crossing the gateway.
 
 use cloister_policies::Origin;
+pub use cloister_protocol::headers::strip_hop_by_hop;
 use cloister_protocol::peer::HEADER_PREFIX;
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
-
-const HOP_BY_HOP: [&str; 9] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 
 /// Some servers let these replace the method, host or path that was judged.
 const REROUTING: [&str; 10] = [
@@ -79,15 +68,6 @@ pub fn strip_own(headers: &mut HeaderMap) {
 /// A value that cannot stand in a header is left out.
 pub fn set(headers: &mut HeaderMap, name: &'static str, value: impl TryInto<HeaderValue>) {
     headers.extend(value.try_into().ok().map(|value| (HeaderName::from_static(name), value)));
-}
-
-pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    let listed =
-        headers.get_all(header::CONNECTION).iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    let listed: Vec<_> = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
-    for name in listed.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
 }
 
 /// The bytes of a request's head that the agent chose.
