@@ -34,7 +34,7 @@ fn a_peer_passes_data_on_only_where_its_sender_said() {
             said,
             ["200", &format!("200 | no grant | {record}"), "no grant | undeclared destination", "no grant"]
         );
-        assert_eq!(hotel.scene.insurer.bodies(), [record.clone()]);
+        assert_eq!(hotel.scene.insurer.bodies(), [record.as_str()]);
         assert_eq!(hotel.scene.analytics.bodies(), ["hello"]);
         assert_eq!((guest.scene.analytics.connections(), hotel.scene.stranger.connections()), (0, 0));
         assert!(!holds(hotel.tap.both_ways(), record));
@@ -207,7 +207,7 @@ fn a_store_that_was_told_one_callers_data_does_not_hand_it_to_another() {
     let (_server, record) = (hotel.serve(), guest.scene.record.clone());
     hotel.scene.insurer.answer(move |_| reply(200, &[], record.clone()));
     let fetch = |data| format!("print(tell('hotel', 'yield call(INSURER, data)[1]', {data}))");
-    assert_eq!(guest.run(&fetch("read()")), [guest.scene.record.clone()]);
+    assert_eq!(guest.run(&fetch("read()")), [&*guest.scene.record]);
     assert!(other.run(&fetch("''"))[0].starts_with(WITHHELD));
 }
 

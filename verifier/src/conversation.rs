@@ -115,7 +115,7 @@ impl Conversation {
         let mut run = self.run.clone();
         let mut events = records.iter().map(|record| run.apply(record)).collect::<Result<Vec<_>, _>>()?;
         let act = match (events.pop(), detail) {
-            (Some(Event::LeaseOpened(lease)), Detail::Told(label)) => Act::Open(lease, label),
+            (Some(Event::LeaseOpened(lease)), Detail::Told(label)) => Act::Open(lease.into(), label),
             (Some(Event::Asked { question, .. }), Detail::Asked(asked)) if asked.digest() == question => {
                 Act::Ask(asked)
             }

@@ -29,7 +29,7 @@ pub struct Logging {
 /// What the last record needs done.
 pub enum Act {
     None,
-    Open(Lease, Label),
+    Open(Box<Lease>, Label),
     Ask(Box<Hashed<Question>>),
     Declassify(Vec<Tag>, u32),
 }

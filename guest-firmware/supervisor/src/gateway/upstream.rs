@@ -152,7 +152,10 @@ impl Upstreams {
         let (sender, connection) = handshake.await.step("start HTTP")?;
         let ended = bond.clone().map(Bond::ended);
         self.flow.exchange(link, async move {
-            let ended = async { ended?.await.into() };
+            let ended = async {
+                ended?.await;
+                Some(())
+            };
             tokio::select! {
                 _ = connection.with_upgrades() => {}
                 Some(()) = ended => {}
