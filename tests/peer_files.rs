@@ -54,7 +54,7 @@ fn adding_needs_the_right_owner_and_a_word_for_simulation() {
     add(&format!("namesake.peer --simulate --owner {}", hotel.did())).fails(2, &["not from --owner"]);
     add(&format!("hotel.peer --simulate --owner {}", hotel.did())).ok();
     add("namesake.peer --simulate").fails(2, &["another owner"]);
-    add("namesake.peer --simulate --name till").fails(2, &["both a party and a peer"]);
+    add("namesake.peer --simulate --name till").fails(2, &["more than one of party, peer and server"]);
 
     let workloads = || {
         let policy: toml::Table = fs::read_to_string(guest.scene.path("policy.toml")).unwrap().parse().unwrap();
