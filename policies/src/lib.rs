@@ -24,7 +24,7 @@ pub use consent::{Consent, grants_beyond};
 pub use decision::{Granted, Ungranted};
 pub use grant::{Effect, Grant, Moment, Scope};
 pub use label::{Ceiling, Excess, Label};
-pub use names::{Invalid, Name, PartyName, SecretName};
+pub use names::{Invalid, Name, PartyName, SecretName, folded};
 pub use party::{Api, Credential, Oauth, Party};
 pub use peer::{Agent, Needs, Peer, Pins};
 pub use policy::{Asks, Children, Policy, SecretUse};

@@ -143,3 +143,12 @@ macro_rules! words {
     };
 }
 pub(crate) use words;
+
+/// As a server might match a key or a name, if it ignores case, underscores and brackets.
+pub fn folded(key: &str) -> String {
+    key.chars()
+        .flat_map(char::to_uppercase)
+        .flat_map(char::to_lowercase)
+        .filter(|letter| letter.is_alphanumeric())
+        .collect()
+}

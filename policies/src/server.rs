@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::is_unambiguous;
 use crate::personal::Kind;
-use crate::{FieldPath, Matched, Parameters, Route, Sealed, Template};
+use crate::{FieldPath, Matched, Parameters, Route, Sealed, Template, folded};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,8 +52,7 @@ impl Server {
 
     /// A name that a lenient server could take for a listed one never gets the entry for the rest.
     pub fn tool(&self, name: &str) -> Option<&Tool> {
-        let loosely = |name: &str| name.to_uppercase().to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
-        let is_alike = || self.tools.keys().any(|own| loosely(own) == loosely(name));
+        let is_alike = || self.tools.keys().map(|own| folded(own)).any(|own| own == folded(name));
         self.tools.get(name).or_else(|| self.tools.get(Self::ANY_TOOL).filter(|_| !is_alike()))
     }
 

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 
+pub use cloister_policies::folded;
 use serde::Deserializer;
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -87,6 +88,11 @@ impl<'a> Json<'a> {
         }
     }
 
+    pub fn remove(&mut self, key: &str) -> Option<Self> {
+        let Self::Object(fields) = self else { return None };
+        fields.iter().position(|(own, _)| own == key).map(|index| fields.remove(index).1)
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
         if let Self::Object(fields) = self {
             fields.retain(|(key, _)| keep(key));
@@ -129,15 +135,6 @@ impl<'a> Json<'a> {
             leaf => vec![leaf],
         }
     }
-}
-
-/// As a server might match a key that ignores case, underscores and brackets.
-pub fn folded(key: &str) -> String {
-    key.chars()
-        .flat_map(char::to_uppercase)
-        .flat_map(char::to_lowercase)
-        .filter(|letter| letter.is_alphanumeric())
-        .collect()
 }
 
 impl Reader<'_> {

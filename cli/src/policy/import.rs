@@ -1,24 +1,19 @@
 //! `cloister policy import`: an MCP client's `mcpServers` file, as `[servers]` tables. No secret's value is printed.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cloister_policies::source;
 use serde_json::Value;
 
-use crate::evidence::shown;
+use crate::evidence::{read, shown};
 
 /// They download a server, which no sandbox can.
 const FETCHERS: [&str; 6] = ["npx", "uvx", "bunx", "pipx", "docker", "podman"];
 
 pub fn tables(path: &Path) -> Result<Vec<String>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(source::MAX_SIZE as u64 + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {}", shown(path)))?;
-    convert(&bytes).with_context(|| shown(path).to_string())
+    convert(&read(path, source::MAX_SIZE)?).with_context(|| shown(path).to_string())
 }
 
 fn convert(bytes: &[u8]) -> Result<Vec<String>> {

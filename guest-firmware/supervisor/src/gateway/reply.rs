@@ -102,10 +102,7 @@ impl Gateway {
             // Its own headers would tell the length of what is sealed, or a digest of it.
             let _turn = if is_small { None } else { self.sealings.acquire().await.ok() };
             let document = reader.collect().await?;
-            let fields =
-                sealed.iter().map(|(path, field)| Ok((path, field, routed.matched.sealed_label(field, routed.name)?)));
-            let fields: Vec<_> =
-                fields.collect::<Result<_, cloister_policies::Invalid>>().map_err(Stopped::bad_gateway)?;
+            let fields = sealing::labelled(sealed, &routed.matched, routed.name)?;
             let body = if document.is_empty() {
                 String::new()
             } else {

@@ -1,6 +1,8 @@
 //! Turns the annotated fields of a JSON document into handles.
 
-use cloister_policies::{FieldPath, Label, Sealed};
+use std::collections::BTreeMap;
+
+use cloister_policies::{FieldPath, Label, Matched, PartyName, Sealed};
 
 use super::answers::Stopped;
 use crate::handles::{Content, Handles, Kind};
@@ -20,6 +22,16 @@ pub fn seal<'a>(
         }
     }
     Ok(json.to_string())
+}
+
+/// Each field of a party's reply, with the label of its handles.
+pub fn labelled<'a>(
+    fields: &'a BTreeMap<FieldPath, Sealed>,
+    matched: &Matched<'_>,
+    party: &PartyName,
+) -> Result<Vec<(&'a FieldPath, &'a Sealed, Label)>, Stopped> {
+    let label = |field| matched.sealed_label(field, party).map_err(Stopped::bad_gateway);
+    fields.iter().map(|(path, field)| Ok((path, field, label(field)?))).collect()
 }
 
 pub fn kind(field: &Sealed) -> Kind {

@@ -69,10 +69,8 @@ impl<'a> Concealer<'a> {
         let forms = texts.into_iter().chain(unwrapped.into_iter().chain(structured).map(|it| vec![it.to_string()]));
         let documents = self.fullest(forms.collect())?;
         let seal = |document: String| {
-            let fields =
-                self.tool.sealed.iter().map(|(path, it)| Ok((path, it, self.matched.sealed_label(it, self.party)?)));
-            let fields: Result<Vec<_>, cloister_policies::Invalid> = fields.collect();
-            sealing::seal(document.as_bytes(), fields.map_err(Stopped::bad_gateway)?, self.handles)
+            let fields = sealing::labelled(&self.tool.sealed, &self.matched, self.party)?;
+            sealing::seal(document.as_bytes(), fields, self.handles)
         };
         let documents = documents.into_iter().map(seal).collect::<Result<Vec<_>, _>>()?;
         let content: Vec<_> = documents.iter().map(|text| json!({ "type": "text", "text": text })).collect();

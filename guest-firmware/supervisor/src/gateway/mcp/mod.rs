@@ -47,7 +47,7 @@ const MAX_PAGES: usize = 100;
 impl Gateway {
     /// The server at this address: its own URL, or the supervisor's for it.
     pub(super) fn server_at(&self, origin: &Origin, path: &str) -> Option<(&PartyName, &Server)> {
-        let policy = self.flow.policy();
+        let policy = Some(self.flow.policy()).filter(|policy| !policy.servers().is_empty())?;
         if origin.host() == SUPERVISOR {
             return policy.servers().get_key_value(&path.strip_prefix("/mcp/")?.trim_end_matches('/').parse().ok()?);
         }
@@ -82,11 +82,10 @@ impl Gateway {
         headers::retain(&mut head.headers, |name| HEADERS.contains(&name) || name.starts_with("mcp-param-"));
         let (id, is_call) = (message.id.clone(), message.is_call());
         let outcome = async {
-            let meta = message.meta();
             let (asked, body) =
                 message.judge((name, server), &self.threads).map_err(|reason| self.refuse_message(reason, name))?;
             if let Some(tool) = asked.tool.as_deref().filter(|tool| self.pins.is_in_doubt(name, server, tool)) {
-                self.confirm((name, server), tool, head.clone(), meta).await?;
+                self.confirm((name, server), tool, head.clone(), request::meta(&body)).await?;
             }
             self.forward(asked, head, body).await
         };

@@ -98,11 +98,11 @@ impl Gateway {
         if let Some(method) = json.get("method").and_then(Json::as_string) {
             return self.sift_news(asked, &method, &json);
         }
-        json.retain(|key| ["jsonrpc", "id", "result", "error"].contains(&key));
         let is_ours = asked.sent_id.is_some() && json.get("id").map(Json::to_string) == asked.sent_id;
-        let tool = asked.tool(&self.flow).filter(|tool| tool.conceals()).zip(asked.matched(&self.flow));
+        let tool = asked.tool(&self.flow).filter(|tool| tool.conceals());
+        let tool = tool.and_then(|tool| Some((tool, asked.matched(&self.flow)?)));
         let mut concealer = tool.map(|(tool, it)| Concealer::new(tool, it, &asked.party, &self.services.handles));
-        let (key, part) = match (json.get("result").cloned(), json.get("error").cloned()) {
+        let (key, part) = match (json.remove("result"), json.remove("error")) {
             (Some(mut result @ Json::Object(_)), None) if is_ours => {
                 if asked.only_response && result.get("resultType") == Some(&Json::string("input_required")) {
                     return Err(asked.failed(NO_INPUT));

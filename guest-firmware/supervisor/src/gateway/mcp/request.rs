@@ -133,13 +133,6 @@ impl<'a> Message<'a> {
         self.method == CALL
     }
 
-    /// What the stateless revision wants said of the client in every request.
-    pub fn meta(&self) -> Option<Value> {
-        let mut meta = self.json.as_ref()?.get("params")?.get("_meta")?.clone();
-        meta.retain(|key| key.starts_with("io.modelcontextprotocol/"));
-        serde_json::from_str(&meta.to_string()).ok()
-    }
-
     /// With the body to send.
     pub fn judge(
         mut self,
@@ -268,6 +261,13 @@ impl Asked {
         (self.tool, self.only_response) = (Some(name), tool.is_exact());
         Ok(())
     }
+}
+
+/// What the stateless revision wants said of the client in every request, as this one says it.
+pub fn meta(request: &[u8]) -> Option<Value> {
+    let mut meta = Json::parse(request)?.remove("params")?.remove("_meta")?;
+    meta.retain(|key| key.starts_with("io.modelcontextprotocol/"));
+    serde_json::from_str(&meta.to_string()).ok()
 }
 
 fn fresh_id() -> String {
