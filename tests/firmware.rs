@@ -8,7 +8,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use cloister_attestation::Tee;
-use cloister_host::qemu::{Mode, Qemu, Vm};
+use cloister_host::qemu::Qemu;
+use cloister_host::vm::{Mode, Vm};
 use cloister_image::{BootFiles, FileDigest, FirmwareList, LaunchPlan, Shape};
 use serde_json::Value;
 use tempfile::TempDir;

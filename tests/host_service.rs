@@ -273,7 +273,7 @@ fn a_pooled_vm_is_a_confined_copy_that_passes_attestation() {
         assert_eq!(status(vmm, "CapEff").unwrap().trim_matches('0'), "");
         status(vmm, "Uid").unwrap()
     }));
-    let has_users = geteuid().is_root() && !host.process().stderr().contains("QEMU runs as");
+    let has_users = geteuid().is_root() && !host.process().stderr().contains("each VMM runs as");
     assert_eq!(users.len(), if has_users { 2 } else { 1 }, "{users:?}");
 
     let mut run = Running::start(&mut host.agent(&format!("print(call(INSURER, read())[0])\n{WAITS}")));

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use cloister_host::qemu::Platform;
+use cloister_host::vm::Platform;
 
 use crate::kept::{change, forks_are_their_own};
 use crate::run::only_the_named_party_gets_the_record;
@@ -30,11 +30,10 @@ fn the_record_reaches_only_the_party_that_the_policy_names() {
 
 #[test]
 #[ignore = "needs KVM"]
-fn a_vm_with_two_cpus_is_confined_and_forks_and_resumes() {
+fn a_vm_is_confined_and_forks_and_resumes() {
     let scene = Scene::on("auto");
-    let dev = Dev::start(&scene, &["--pool=0", "--memory=256M", "--vcpus=2", "--tee=tdx"]);
+    let dev = Dev::start(&scene, &["--pool=0", "--memory=256M", "--tee=tdx"]);
     let id = dev.create("");
-    assert_eq!(dev.bash(&id, "nproc"), "2");
     let [vmm] = &vmms(&scene)[..] else { panic!("auto did not choose the kvm backend") };
     for thread in fs::read_dir(vmm.join("task")).unwrap().flatten() {
         let status = fs::read_to_string(thread.path().join("status")).unwrap();
@@ -52,17 +51,30 @@ fn a_vm_with_two_cpus_is_confined_and_forks_and_resumes() {
         change(&dev, "pause", &all[0], how);
         assert_eq!(vmms(&scene).len(), processes);
         assert_eq!(change(&dev, "resume", &all[0], "")["processes_survive"], true);
-        assert_eq!(dev.bash(&all[0], "echo > ask; cat answer; sleep 0.1 && nproc"), "remembered\n2");
+        assert_eq!(dev.bash(&all[0], "echo > ask; cat answer; sleep 0.1"), "remembered");
     }
 }
 
-/// The folders in /proc of the VMMs whose host has this scene's home.
+#[test]
+#[ignore = "needs KVM, and two CPUs"]
+fn two_cpus_both_run_after_a_pause() {
+    let scene = Scene::on("kvm");
+    let dev = Dev::start(&scene, &["--pool=0", "--memory=256M", "--vcpus=2"]);
+    let id = dev.create("");
+    change(&dev, "pause", &id, "long");
+    assert_eq!(change(&dev, "resume", &id, "")["processes_survive"], true);
+    assert_eq!(dev.bash(&id, "taskset 1 echo one; taskset 2 echo two"), "one\ntwo");
+}
+
+/// The folders in /proc of the VMMs that have a guest, and whose host has this scene's home.
 fn vmms(scene: &Scene) -> Vec<std::path::PathBuf> {
     let read = |path: std::path::PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
     let is_ours = |process: &std::path::PathBuf| {
         let status = read(process.join("status"));
         let parent = status.lines().find_map(|line| line.strip_prefix("PPid:\t")).unwrap_or_default();
+        let mut files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
         read(process.join("cmdline")).starts_with("cloister-vmm\0")
+            && files.any(|file| fs::read_link(file.path()).is_ok_and(|target| target.ends_with("root")))
             && read(format!("/proc/{parent}/environ").into()).contains(scene.folder.path().to_str().unwrap())
     };
     fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()).filter(is_ours).collect()

@@ -30,7 +30,7 @@ impl Guest {
         let (mut root, (link, host)) = (scratch_file(), UnixStream::pair().unwrap());
         root.write_all(&DISK).and_then(|()| host.set_nonblocking(true)).unwrap();
         // Two regions, so that a buffer can straddle them.
-        let memory = memory::map(&[0..SIZE / 2, SIZE / 2..SIZE], None).unwrap();
+        let memory = memory::map(&[0..SIZE / 2, SIZE / 2..SIZE]).unwrap();
         let ends =
             Ends { root: root.try_clone().unwrap(), link, serial: Box::new(io::sink()), raise: Box::new(|_| ()) };
         Self { board: Board::new(memory.clone(), ends, state).unwrap(), memory, host, root }

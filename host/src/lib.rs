@@ -5,3 +5,4 @@ pub mod doctor;
 pub mod kvm;
 pub mod qemu;
 pub mod service;
+pub mod vm;

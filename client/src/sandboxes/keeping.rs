@@ -202,7 +202,8 @@ impl Fleet {
         let start = async {
             if let Some(snapshot) = snapshot.as_ref().filter(|_| *setting == self.setting(placement)) {
                 match placement.host.restore(snapshot).await {
-                    Err(Error::HostRefused { code: Code::NotFound, .. }) => {}
+                    // It is gone, or the host has another VMM by now. The sealed files are enough.
+                    Err(Error::HostRefused { code: Code::NotFound | Code::Unsupported, .. }) => {}
                     restored => return restored,
                 }
             }

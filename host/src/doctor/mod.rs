@@ -9,7 +9,8 @@ use std::path::Path;
 use cloister_attestation::Tee;
 use serde::Serialize;
 
-use crate::qemu::{Platform, Qemu, QemuError, Unmet};
+use crate::qemu::{Qemu, QemuError};
+use crate::vm::{Platform, Unmet};
 
 /// Something that a user may want of this machine, and all that it takes.
 #[derive(Debug, Serialize)]

@@ -8,7 +8,7 @@ use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::Check;
-use crate::qemu::{Platform, Unmet};
+use crate::vm::{Platform, Unmet};
 
 /// Settings that forbid unprivileged user namespaces: the name, the value that forbids, and one that allows.
 const RESTRICTIONS: [(&str, &str, &str); 3] = [

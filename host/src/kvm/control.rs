@@ -11,6 +11,8 @@ use cloister_vmm::transfer;
 use tokio::io::Interest;
 use tokio::time::timeout;
 
+use crate::vm::printable;
+
 const PATIENCE: Duration = Duration::from_secs(60);
 const SAVE_PATIENCE: Duration = Duration::from_secs(600);
 const MAX_REASON: usize = 200;
@@ -54,12 +56,10 @@ impl Control {
             answer = timeout(PATIENCE, next).await.map_err(|_| io::Error::other("the VMM did not answer"))??.0;
             self.unanswered -= 1;
         }
-        let printable =
-            |reason: String| String::from_iter(reason.chars().filter(|it| matches!(it, ' '..='~')).take(MAX_REASON));
-        answer.map_err(|reason| io::Error::other(printable(reason)))
+        answer.map_err(|reason| io::Error::other(printable(&reason.as_bytes()[..reason.len().min(MAX_REASON)])))
     }
 
-    fn send(&mut self, order: &Order, files: &[BorrowedFd]) -> io::Result<()> {
+    pub(super) fn send(&mut self, order: &Order, files: &[BorrowedFd]) -> io::Result<()> {
         control::send(&self.socket, order, files).map(|()| self.unanswered += 1)
     }
 }

@@ -14,13 +14,13 @@ use std::path::Path;
 use std::process::Command;
 
 use cloister_attestation::Tee;
-use cloister_image::LaunchPlan;
+use cloister_image::{LaunchPlan, Shape};
 use cloister_vmm::control::Order;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use tokio::net::UnixStream;
 
 pub(crate) use self::control::Control;
-use crate::qemu::{Jail, Platform, Source, Unmet, Vm, has_users};
+use crate::vm::{Jail, Mode, Platform, Unmet, Vm, has_users};
 
 pub(crate) struct Kvm {
     device: File,
@@ -28,6 +28,12 @@ pub(crate) struct Kvm {
     program: File,
     platform: Platform,
     processor: String,
+}
+
+pub(crate) struct Vmm {
+    pub process: Vm,
+    pub link: UnixStream,
+    pub control: Control,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,42 +81,35 @@ impl Kvm {
         format!("the kvm backend on {}", self.processor)
     }
 
-    /// Boots the plan, or else makes a copy of a snapshot. [`Control::settle`] says when it runs.
-    pub fn start(
-        &self,
-        plan: &LaunchPlan,
-        source: Source,
-        mut jail: Jail,
-    ) -> Result<(Vm, UnixStream, Control), KvmError> {
+    /// [`Control::settle`] says when it runs.
+    pub fn boot(&self, plan: &LaunchPlan, mode: Mode, jail: Jail) -> Result<Vmm, KvmError> {
         if plan.firmware.is_some() || !plan.gpus.is_empty() {
             return Err(KvmError::Unsupported("other firmware, or a GPU"));
         }
-        let tee = source.tee(plan);
-        let (order, paths) = match source {
-            // Opened again, so that the copy cannot write to it.
-            Source::Saved { file, .. } => (
-                Order::Restore { vcpus: plan.shape.vcpus as u8, memory_mib: plan.shape.memory_mib },
-                vec![plan.image.root(), name_of(file).into()],
-            ),
-            Source::Boot(_) => {
-                let boot = plan.boot_files()?;
-                let order = Order::Boot(order::boot(plan.shape, &boot, tee)?);
-                (order, vec![plan.image.root(), boot.firmware, boot.kernel, boot.initrd])
-            }
-        };
+        let (tee, boot) = (mode.tee(plan), plan.boot_files()?);
+        let order = Order::Boot(order::boot(plan.shape, &boot, tee)?);
+        let paths = [plan.image.root(), boot.firmware, boot.kernel, boot.initrd];
         let mut files = paths.iter().map(|path| open(path)).collect::<io::Result<Vec<_>>>()?;
         files.extend(tee.map(|tee| self.helper(tee)).transpose()?);
-        let lent = Vec::from_iter([&self.device].into_iter().chain(&files).map(AsFd::as_fd));
-        let (control, theirs) = Control::start(&order, &lent)?;
+        self.start(&order, &files, jail)
+    }
 
+    /// An empty VM, which waits for [`Vmm::restore`].
+    pub fn prepare(&self, Shape { vcpus, memory_mib }: Shape, jail: Jail) -> Result<Vmm, KvmError> {
+        self.start(&Order::Prepare { vcpus: vcpus as u8, memory_mib }, &[], jail)
+    }
+
+    fn start(&self, order: &Order, files: &[File], mut jail: Jail) -> Result<Vmm, KvmError> {
+        let lent = Vec::from_iter([&self.device].into_iter().chain(files).map(AsFd::as_fd));
+        let (control, theirs) = Control::start(order, &lent)?;
         let mut command = Command::new(name_of(&self.program));
         command.arg0("cloister-vmm").arg(jail.lend(theirs).to_string()).env_clear().current_dir("/");
         if has_users() {
-            jail.drop_root(Vec::new(), tee.is_some());
+            jail.drop_root(Vec::new(), matches!(order, Order::Boot(boot) if boot.confidential.is_some()));
         }
         jail.enclose(&mut command);
-        let (vm, link) = Vm::spawn(command)?;
-        Ok((vm, link, control))
+        let (process, link) = Vm::start(command)?;
+        Ok(Vmm { process, link, control })
     }
 
     fn helper(&self, tee: Tee) -> Result<File, KvmError> {
@@ -119,6 +118,15 @@ impl Kvm {
             (Tee::Tdx, Some(service)) => quotes::relay(self.platform.path(service))?.into(),
             _ => File::options().read(true).write(true).open(self.platform.path("/dev/sev"))?,
         })
+    }
+}
+
+impl Vmm {
+    /// Makes an empty VM a copy of that snapshot. [`Control::settle`] says when it runs.
+    pub fn restore(&mut self, plan: &LaunchPlan, snapshot: &File) -> Result<(), KvmError> {
+        // Opened again, so that the copy cannot write to it.
+        let files = [open(&plan.image.root())?, open(name_of(snapshot).as_ref())?];
+        Ok(self.control.send(&Order::Restore, &files.each_ref().map(AsFd::as_fd))?)
     }
 }
 

@@ -8,7 +8,7 @@ use cloister_image::{BootFiles, Error, Shape};
 use cloister_vmm::control::{self, Boot, Confidential, Contents, Load};
 
 use super::KvmError;
-use crate::qemu::SNP_POLICY;
+use crate::vm::SNP_POLICY;
 
 pub fn boot(shape: Shape, files: &BootFiles, tee: Option<Tee>) -> Result<Boot, KvmError> {
     Ok(Boot {

@@ -8,7 +8,8 @@ use cloister_attestation::Tee;
 use cloister_image::{BootFiles, PciAddress, Shape};
 use serde_json::json;
 
-use super::{Platform, Qemu, QemuError, Version};
+use super::{Qemu, QemuError, Version};
+use crate::vm::{Platform, SNP_POLICY};
 
 const MACHINE: &str = "q35,hpet=off,i8042=off,sata=off,smbus=off,smm=off,usb=off,vmport=off";
 const SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
@@ -18,8 +19,6 @@ const EMULATED_CPU: &str =
     "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,+smep,+smap,+fsgsbase,+pdpe1gb,+rdtscp,+arat,-svm";
 /// Modern virtio only, and through the guest's DMA layer, which in a confidential VM is what shares the buffers.
 const VIRTIO: &str = "disable-legacy=on,iommu_platform=on";
-/// SMT allowed, and the reserved bit that must be set. No debugging and no migration agent.
-pub const SNP_POLICY: u32 = 0x3_0000;
 /// The vsock port on which Intel's quote generation service listens unless told otherwise.
 const QUOTE_PORT: &str = "4050";
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use cloister_image::PciAddress;
 
-use super::{Platform, Unmet};
+use crate::vm::{Platform, Unmet};
 
 const DISPLAY_CLASS: &str = "0x03";
 const BRIDGE_CLASS: &str = "0x0604";

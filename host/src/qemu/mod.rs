@@ -2,13 +2,10 @@
 
 mod arguments;
 mod gpu;
-mod jail;
 mod monitor;
-mod platform;
 pub(crate) mod saved;
 #[cfg(test)]
 mod tests;
-mod vm;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -19,12 +16,9 @@ use cloister_attestation::Tee;
 use cloister_image::{BootFiles, LaunchPlan, PciAddress};
 use tokio::net::UnixStream;
 
-pub(crate) use self::arguments::SNP_POLICY;
 use self::arguments::{Machine, MemoryFile};
-pub(crate) use self::jail::{Jail, has_users};
 pub(crate) use self::monitor::Monitor;
-pub use self::platform::{Platform, Unmet};
-pub use self::vm::{Exit, Vm};
+use crate::vm::{Jail, Mode, Platform, Unmet, Vm, has_users};
 
 const PROGRAM: &str = "qemu-system-x86_64";
 const INSTALL: &str = "`sudo apt-get install qemu-system-x86`";
@@ -34,14 +28,6 @@ pub struct Qemu {
     program: PathBuf,
     version: Version,
     platform: Platform,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Under the plan's TEE. Nothing here ever turns this into the other.
-    Confidential,
-    /// An ordinary VM, whose evidence the simulator makes.
-    Simulated,
 }
 
 #[derive(Clone, Copy)]
@@ -79,13 +65,6 @@ pub enum QemuError {
     Start(io::Error),
 }
 
-impl Source<'_> {
-    /// `None` for an ordinary VM.
-    pub fn tee(self, plan: &LaunchPlan) -> Option<Tee> {
-        matches!(self, Self::Boot(Mode::Confidential)).then_some(plan.tee)
-    }
-}
-
 impl Qemu {
     /// The QEMU that `CLOISTER_QEMU` names, or else the one on the `PATH`.
     pub fn find() -> Result<Self, QemuError> {
@@ -114,16 +93,15 @@ impl Qemu {
 
     /// Starts a VM and gives the host's end of its link. Must be called inside a Tokio runtime.
     pub fn launch(&self, plan: &LaunchPlan, mode: Mode) -> Result<(Vm, UnixStream), QemuError> {
-        Vm::start(self.command(plan, &plan.boot_files()?, mode)?)
+        Vm::start(self.command(plan, &plan.boot_files()?, mode)?).map_err(QemuError::Start)
     }
 
     /// The command of [`Qemu::launch`] with boot files of the caller's choice, for baselines and tests of firmware.
     /// Its standard input is the link and must be a socket; its standard output is the serial port.
     pub fn command(&self, plan: &LaunchPlan, boot: &BootFiles, mode: Mode) -> Result<Command, QemuError> {
-        let tee = (mode == Mode::Confidential).then_some(plan.tee);
         self.command_for(Machine {
             shape: plan.shape,
-            tee,
+            tee: mode.tee(plan),
             boot,
             root: &plan.image.root(),
             gpus: &plan.gpus,
@@ -143,15 +121,14 @@ impl Qemu {
             let unreadable = |error| io::Error::other(format!("cannot read {}: {error}", path.display()));
             *path = jail.lend_file(path).map_err(unreadable).map_err(QemuError::Start)?;
         }
-        let memory = match source {
-            Source::Boot(_) => None,
+        let (tee, memory) = match source {
+            Source::Boot(mode) => (mode.tee(plan), None),
             Source::Saved { file, shared } => {
                 self.new_enough_for_snapshots()?;
-                Some((jail.lend_open(file).map_err(QemuError::Start)?, shared))
+                (None, Some((jail.lend_open(file).map_err(QemuError::Start)?, shared)))
             }
         };
         let memory = memory.as_ref().map(|(path, shared)| MemoryFile { path, shared: *shared });
-        let tee = source.tee(plan);
         let mut command =
             self.command_for(Machine { shape: plan.shape, tee, boot: &boot, root: &root, gpus: &plan.gpus, memory })?;
 
@@ -164,7 +141,7 @@ impl Qemu {
             jail.drop_root(groups.map_err(QemuError::Start)?, tee.is_some() || !plan.gpus.is_empty());
         }
         jail.enclose(&mut command);
-        Vm::start(command).map(|(vm, link)| (vm, link, monitor))
+        Vm::start(command).map(|(vm, link)| (vm, link, monitor)).map_err(QemuError::Start)
     }
 
     /// What must be the same for a saved VM to run again.

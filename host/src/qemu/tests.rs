@@ -204,7 +204,7 @@ async fn the_exit_has_the_last_words_but_none_of_a_guests_escapes() {
     let mut answer = String::new();
     link.read_to_string(&mut answer).await.unwrap();
     assert_eq!(answer, "ping\n");
-    assert_eq!(vm.wait().await.to_string(), "QEMU ended with exit status: 3 after \"failed: [2Jx\": oh no");
+    assert_eq!(vm.wait().await.describe("QEMU"), "QEMU ended with exit status: 3 after \"failed: [2Jx\": oh no");
     assert!(vm.boot_log().concat().len() < 2048);
 }
 

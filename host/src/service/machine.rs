@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::time::Duration;
 
 use cloister_attestation::{Measurement, Tee};
 use cloister_image::{FileDigest, Image, ImageDigest, LaunchPlan, Part, Shape};
@@ -16,15 +17,18 @@ use cloister_protocol::host_api::{Backend, Code, Launch};
 use super::cgroup::Group;
 use super::link::Link;
 use super::monitor::Monitor;
-use super::{Config, LaunchError, Refusal, blocking, lock};
-use crate::kvm::{self, Kvm, KvmError};
-use crate::qemu::{Exit, Jail, Mode, Platform, Qemu, QemuError, Source, Vm, saved};
+use super::spare::{Empty, Spare};
+use super::{Config, HEAD_START, LaunchError, Refusal, blocking, lock};
+use crate::kvm::{self, Kvm, KvmError, Vmm};
+use crate::qemu::{Qemu, QemuError, Source, saved};
+use crate::vm::{Exit, Jail, Mode, Platform, Vm};
 
 pub struct Launcher {
     config: Arc<Config>,
     /// Asking QEMU for its version takes a good part of a restore.
     qemu: OnceLock<Qemu>,
     kvm: OnceLock<Kvm>,
+    spare: Spare,
     /// Hashing the root takes longer than all the rest of a `process` sandbox's start.
     measured: Mutex<HashMap<(ImageDigest, Tee), (Stamps, Measurement)>>,
 }
@@ -54,8 +58,7 @@ type Stamps = [Option<(u64, i64, i64)>; Part::ALL.len()];
 /// Whether this machine could start such a sandbox, before anyone waits for an image to be built.
 pub fn check(backend: Backend, tee: Tee, simulate: bool) -> Result<(), LaunchError> {
     match backend {
-        Backend::Auto if simulate && check(Backend::Kvm, tee, simulate).is_ok() => Ok(()),
-        Backend::Auto => check(Backend::Qemu, tee, simulate),
+        Backend::Auto => check(automatic(simulate), tee, simulate),
         Backend::Kvm => Ok(kvm::check(&Platform::this_machine(), (!simulate).then_some(tee))?),
         Backend::Qemu if simulate => Ok(Qemu::find().map(drop)?),
         Backend::Qemu => Ok(Qemu::find()?.supports(tee)?),
@@ -65,21 +68,28 @@ pub fn check(backend: Backend, tee: Tee, simulate: bool) -> Result<(), LaunchErr
     }
 }
 
-/// What runs a launch. `auto` means the `kvm` backend for whatever ordinary VM that can run, and else QEMU.
 fn backend_of(launch: &Launch) -> Backend {
-    static HAS_KVM: LazyLock<bool> = LazyLock::new(|| Platform::this_machine().check_kvm().is_ok());
-    match launch {
-        Launch { backend: Backend::Auto, simulate: true, firmware: None, gpus, .. } if gpus.is_empty() && *HAS_KVM => {
-            Backend::Kvm
-        }
-        Launch { backend: Backend::Auto, .. } => Backend::Qemu,
-        _ => launch.backend,
+    match launch.backend {
+        Backend::Auto => automatic(launch.simulate && launch.firmware.is_none() && launch.gpus.is_empty()),
+        named => named,
     }
+}
+
+/// `auto` means the `kvm` backend for an ordinary VM with our firmware, where that can run, and else QEMU.
+fn automatic(is_ordinary: bool) -> Backend {
+    static HAS_KVM: LazyLock<bool> = LazyLock::new(|| Platform::this_machine().check_kvm().is_ok());
+    if is_ordinary && *HAS_KVM { Backend::Kvm } else { Backend::Qemu }
 }
 
 impl Launcher {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, qemu: OnceLock::new(), kvm: OnceLock::new(), measured: Mutex::default() }
+        Self {
+            config,
+            qemu: OnceLock::new(),
+            kvm: OnceLock::new(),
+            spare: Spare::default(),
+            measured: Mutex::default(),
+        }
     }
 
     pub fn config(&self) -> &Arc<Config> {
@@ -122,7 +132,10 @@ impl Launcher {
                     machine.link.wake().await
                 }
                 // The seed waits in the link, so the guest has it as soon as it runs.
-                Some(Monitor::Kvm(control)) => machine.link.wake().await.and(control.settle().await),
+                Some(Monitor::Kvm(control)) => {
+                    self.keep_spare(&from.launch, HEAD_START);
+                    machine.link.wake().await.and(control.settle().await)
+                }
                 None => Err(std::io::ErrorKind::Unsupported.into()),
             }
         };
@@ -146,6 +159,7 @@ impl Launcher {
         let source = match source {
             Monitor::Qemu(source) => source,
             Monitor::Kvm(control) => {
+                self.keep_spare(launch, Duration::ZERO);
                 control.save(lent, launch.memory_mib).await.map_err(Refusal::cannot("save the VM"))?;
                 return Ok(Saved {
                     file,
@@ -169,6 +183,22 @@ impl Launcher {
         finished.map(|()| made).map_err(|cause| Refusal::cannot("save the VM")(format!("{cause} ({exit})")))
     }
 
+    pub async fn stop(&self) {
+        self.spare.replace(None).await;
+    }
+
+    /// If this fails, so does the next restore, which can say why.
+    fn keep_spare(self: &Arc<Self>, launch: &Launch, after: Duration) {
+        let (this, shape) = (self.clone(), shape_of(launch));
+        tokio::spawn(async move {
+            tokio::time::sleep(after).await;
+            if !this.spare.fits(shape) {
+                let maker = this.clone();
+                this.spare.replace(blocking(move || maker.empty(shape)).await.ok()).await;
+            }
+        });
+    }
+
     /// A VMM whose memory is that file.
     async fn over(self: &Arc<Self>, saved: &Arc<Saved>, shared: bool) -> Result<Machine, Refusal> {
         let (this, saved) = (self.clone(), saved.clone());
@@ -177,36 +207,36 @@ impl Launcher {
 
     fn start(&self, launch: Launch, from: Option<(&Saved, bool)>) -> Result<Machine, LaunchError> {
         let plan = plan(&self.config, &launch)?;
-        let limits = self.config.cgroups.as_ref().map(|cgroups| cgroups.make(plan.shape));
-        let (group, members) = limits.transpose().map_err(LaunchError::Cgroup)?.unzip();
-        let jail = Jail::new(members);
-        let source = match from {
-            Some((saved, shared)) => Source::Saved { file: &saved.file, shared },
-            None => Source::Boot(if launch.simulate { Mode::Simulated } else { Mode::Confidential }),
-        };
+        let mode = if launch.simulate { Mode::Simulated } else { Mode::Confidential };
         let same_vmm = |now: String| match from {
             Some((saved, _)) if saved.vmm != now => Err(LaunchError::OtherVmm { then: saved.vmm.clone(), now }),
             _ => Ok(()),
         };
-        let (process, link, monitor) = match backend_of(&launch) {
+        let (process, link, monitor, group) = match backend_of(&launch) {
             Backend::Qemu => {
-                let qemu = self.qemu()?;
+                let (qemu, (jail, group)) = (self.qemu()?, self.jail(plan.shape)?);
                 same_vmm(qemu.kind())?;
-                let (process, link, monitor) = qemu.start(&plan, source, jail)?;
-                (process, link, Some(Monitor::Qemu(monitor)))
+                let saved = from.map(|(saved, shared)| Source::Saved { file: &saved.file, shared });
+                let (process, link, monitor) = qemu.start(&plan, saved.unwrap_or(Source::Boot(mode)), jail)?;
+                (process, link, Some(Monitor::Qemu(monitor)), group)
             }
             Backend::Kvm => {
-                let kvm = self.kvm()?;
-                same_vmm(kvm.kind())?;
-                let (process, link, control) = kvm.start(&plan, source, jail)?;
-                (process, link, Some(Monitor::Kvm(control)))
+                same_vmm(self.kvm()?.kind())?;
+                let (Vmm { process, link, control }, group) = match from {
+                    Some((saved, _)) => self.copy_on_kvm(&plan, &saved.file)?,
+                    None => {
+                        let (jail, group) = self.jail(plan.shape)?;
+                        (self.kvm()?.boot(&plan, mode, jail)?, group)
+                    }
+                };
+                (process, link, Some(Monitor::Kvm(control)), group)
             }
             other => {
                 check(other, plan.tee, launch.simulate)?;
-                let mut command = in_namespaces(&plan.image)?;
+                let (mut command, (jail, group)) = (in_namespaces(&plan.image)?, self.jail(plan.shape)?);
                 jail.enclose(&mut command);
-                let (process, link) = Vm::start(command)?;
-                (process, link, None)
+                let (process, link) = Vm::start(command).map_err(LaunchError::Process)?;
+                (process, link, None, group)
             }
         };
         let simulated = match from {
@@ -215,6 +245,26 @@ impl Launcher {
             None => launch.simulate.then(|| plan.measurement()).transpose()?,
         };
         Ok(Machine { launch, process, link: Link::new(link), monitor, simulated, group })
+    }
+
+    fn copy_on_kvm(&self, plan: &LaunchPlan, snapshot: &File) -> Result<(Vmm, Option<Group>), LaunchError> {
+        let restore = |Empty { mut vmm, group, .. }| vmm.restore(plan, snapshot).map(|()| (vmm, group));
+        // The spare may have been killed while it waited.
+        match self.spare.take(plan.shape).map(restore) {
+            Some(Ok(copy)) => Ok(copy),
+            _ => Ok(restore(self.empty(plan.shape)?)?),
+        }
+    }
+
+    fn empty(&self, shape: Shape) -> Result<Empty, LaunchError> {
+        let (jail, group) = self.jail(shape)?;
+        Ok(Empty { shape, vmm: self.kvm()?.prepare(shape, jail)?, group })
+    }
+
+    fn jail(&self, shape: Shape) -> Result<(Jail, Option<Group>), LaunchError> {
+        let limits = self.config.cgroups.as_ref().map(|cgroups| cgroups.make(shape));
+        let (group, members) = limits.transpose().map_err(LaunchError::Cgroup)?.unzip();
+        Ok((Jail::new(members), group))
     }
 
     fn qemu(&self) -> Result<&Qemu, QemuError> {
@@ -254,11 +304,15 @@ impl Machine {
 pub fn describe(launch: &Launch, exit: &Exit) -> String {
     match (backend_of(launch), exit.status) {
         (Backend::Kvm, _) => exit.describe("the VMM"),
-        (Backend::Qemu, _) => exit.to_string(),
+        (Backend::Qemu, _) => exit.describe("QEMU"),
         _ if !exit.last_words.is_empty() => format!("the supervisor ended: {}", exit.last_words),
         (_, Some(status)) => format!("the supervisor ended with {status}"),
         (_, None) => "the supervisor ended".to_owned(),
     }
+}
+
+fn shape_of(launch: &Launch) -> Shape {
+    Shape { vcpus: launch.vcpus, memory_mib: launch.memory_mib }
 }
 
 fn plan(config: &Config, request: &Launch) -> Result<LaunchPlan, LaunchError> {
@@ -266,7 +320,7 @@ fn plan(config: &Config, request: &Launch) -> Result<LaunchPlan, LaunchError> {
         return Err(LaunchError::NoSimulator);
     }
     let image = config.images.get(parse(&request.image)?).map_err(|_| LaunchError::NoImage(request.image.clone()))?;
-    let shape = Shape { vcpus: request.vcpus, memory_mib: request.memory_mib };
+    let shape = shape_of(request);
     shape.check()?;
     let mut plan = LaunchPlan::new(image, shape, parse(&request.tee)?);
     plan.firmware = request.firmware.as_deref().map(|digest| offered_firmware(config, parse(digest)?)).transpose()?;

@@ -17,6 +17,7 @@ mod relay;
 mod routes;
 mod sandbox;
 mod snapshots;
+mod spare;
 mod state;
 mod tenants;
 mod tenure;
@@ -61,8 +62,11 @@ use self::tenants::{OPERATOR, Tenant, TokenHash};
 use self::tenure::Tenures;
 use self::traces::Traces;
 pub use self::traces::{Collector, InvalidCollector};
-use crate::qemu::{self, QemuError};
+use crate::qemu::QemuError;
+use crate::vm;
 
+/// A start competes for CPUs with the first steps of the sandbox that was just given out, so it waits this long.
+const HEAD_START: Duration = Duration::from_millis(500);
 /// Its link, monitor, two pipes, two process descriptors and its owner's channel, and one party.
 const DESCRIPTORS_PER_SANDBOX: u64 = 8;
 
@@ -122,6 +126,8 @@ pub enum LaunchError {
     Qemu(#[from] QemuError),
     #[error(transparent)]
     Kvm(#[from] crate::kvm::KvmError),
+    #[error("cannot start the supervisor: {0}")]
+    Process(io::Error),
 }
 
 /// A host that has taken its configuration, and whose pools are filling.
@@ -223,14 +229,14 @@ impl Host {
         let pooled: u64 = config.pools.iter().map(|pool| u64::from(pool.size)).sum();
         let needed = config.limit.sandboxes.saturating_add(pooled).saturating_mul(DESCRIPTORS_PER_SANDBOX);
         let no_users = match geteuid().is_root() {
-            true => "QEMU runs as this namespace's root, which has too few user ids; run the host as another user",
-            false => "each QEMU runs as this user; start the host as root to give each a user of its own",
+            true => "each VMM runs as this namespace's root, which has too few user ids; run the host as another user",
+            false => "each VMM runs as this user; start the host as root to give each a user of its own",
         };
         let no_cgroups = "no cgroup limits the CPU and memory of sandboxes; name one with --cgroup";
         let few_files =
             format!("{open_files} open files are too few for --max-sandboxes; raise `ulimit -Hn` to {needed}");
         let all =
-            [(config.cgroups.is_none(), no_cgroups), (!qemu::has_users(), no_users), (open_files < needed, &few_files)];
+            [(config.cgroups.is_none(), no_cgroups), (!vm::has_users(), no_users), (open_files < needed, &few_files)];
         all.into_iter().filter(|(applies, _)| *applies).map(|(_, words)| words.to_owned()).collect()
     }
 
@@ -252,6 +258,7 @@ impl Host {
         };
         let given_out = self.0.tenures.living().into_iter().map(|tenure| tenure.sandbox.clone());
         let all = given_out.chain(self.0.pools.drain());
+        self.0.launcher.stop().await;
         JoinSet::from_iter(all.map(|sandbox| async move { sandbox.end(Ending::Stopped).await })).join_all().await;
         self.0.traces.flush().await;
         outcome

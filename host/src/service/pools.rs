@@ -12,10 +12,8 @@ use super::blanks::Blanks;
 use super::machine::Launcher;
 use super::sandbox::{Ending, Sandbox};
 use super::tenure::Origin;
-use super::{Refusal, lock};
+use super::{HEAD_START, Refusal, lock};
 
-/// A start competes for CPUs with the first steps of the sandbox that was just given out.
-const HEAD_START: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 

@@ -34,7 +34,9 @@ impl From<LaunchError> for Refusal {
     fn from(error: LaunchError) -> Self {
         let code = match error {
             LaunchError::Malformed(_) | LaunchError::Image(cloister_image::Error::BadShape(_)) => Code::BadRequest,
-            LaunchError::Qemu(QemuError::Start(_)) | LaunchError::Kvm(KvmError::Start(_)) => Code::Failed,
+            LaunchError::Qemu(QemuError::Start(_)) | LaunchError::Kvm(KvmError::Start(_)) | LaunchError::Process(_) => {
+                Code::Failed
+            }
             _ => Code::Unsupported,
         };
         Self::new(code, error)

@@ -24,7 +24,7 @@ use super::monitor::Monitor;
 use super::relay::Relay;
 use super::tree::Tree;
 use super::{Refusal, blocking};
-use crate::qemu::Vm;
+use crate::vm::Vm;
 
 /// A guest that has closed its link is on its way out, and its own exit says more than a kill would.
 const LAST_WORDS: Duration = Duration::from_secs(1);

@@ -19,16 +19,18 @@ pub const MAX_QUOTE: usize = 15 << 10;
 const MAX_MESSAGE: usize = 16 << 10;
 const MAX_FILES: usize = 6;
 
-/// The first is `Boot` or `Restore`, and no later one is.
+/// The first is `Boot`, or `Prepare` and then `Restore`.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     /// With KVM, the root, the firmware, the kernel and the initrd; and for a [`Tee`], with what that names.
     Boot(Boot),
-    /// With KVM, the root and a snapshot, which another VMM wrote and which must be of this shape.
-    Restore {
+    /// With KVM. Makes an empty VM.
+    Prepare {
         vcpus: u8,
         memory_mib: u32,
     },
+    /// With the root and a snapshot, which another VMM wrote and which must be of that shape.
+    Restore,
     /// Answered once no vCPU runs.
     Pause,
     Resume,

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 
-use vm_memory::{FileOffset, GuestAddress, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
 
 use crate::cannot;
 
@@ -23,15 +23,28 @@ pub fn ranges(mib: u32) -> Vec<Range<u64>> {
     [0..low, DEVICES.end..DEVICES.end + size - low].into_iter().filter(|range| !range.is_empty()).collect()
 }
 
-/// Zeros, or the start of a file. Either way a page becomes this process's own only when it is written to.
-pub fn map(ranges: &[Range<u64>], file: Option<File>) -> io::Result<Memory> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_NORESERVE | if file.is_some() { 0 } else { libc::MAP_ANONYMOUS };
-    let (file, mut offset, mut regions) = (file.map(Arc::new), 0, Vec::new());
+/// Zeros. A page becomes this process's own only when it is written to.
+pub fn map(ranges: &[Range<u64>]) -> io::Result<Memory> {
+    let mut regions = Vec::new();
     for Range { start, end } in ranges {
-        let from = file.clone().map(|file| FileOffset::from_arc(file, offset));
-        let region = MmapRegion::build(from, (end - start) as usize, libc::PROT_READ | libc::PROT_WRITE, flags);
-        regions.extend(GuestRegionMmap::new(region.map_err(cannot("map the guest's memory"))?, GuestAddress(*start)));
-        offset += end - start;
+        let region = MmapRegion::new((end - start) as usize).map_err(cannot("map the guest's memory"))?;
+        regions.extend(GuestRegionMmap::new(region, GuestAddress(*start)));
     }
     Memory::from_regions(regions).map_err(cannot("lay out the guest's memory"))
+}
+
+/// Puts the start of a file in place of all that the memory held. Writes never reach the file.
+#[expect(unsafe_code, reason = "KVM has these addresses already, and giving it others takes milliseconds")]
+pub(crate) fn fill_from(memory: &Memory, file: &File) -> io::Result<()> {
+    let (access, flags) =
+        (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED);
+    let mut offset = 0;
+    for region in memory.iter() {
+        // SAFETY: this replaces exactly one mapping of ours, which stays readable and writable, and into which Rust
+        // holds no reference. The region unmaps the same addresses when it is dropped.
+        let mapped = unsafe { mmap(region.as_ptr().cast(), region.size(), access, flags, file, offset) };
+        mapped.map_err(cannot("map the snapshot"))?;
+        offset += region.size() as u64;
+    }
+    Ok(())
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use cloister_attestation::Tee;
-use cloister_host::qemu::{Mode, Qemu, Vm};
+use cloister_host::qemu::Qemu;
+use cloister_host::vm::{Mode, Vm};
 use cloister_image::{LaunchPlan, Shape, Store};
 
 use super::{Row, cache, interleave};
@@ -38,7 +39,7 @@ async fn launch_to_init(qemu: &Qemu, plan: &LaunchPlan, firmware: &Path) -> Resu
     let (mut vm, _link) = Vm::start(command)?;
     let reached = tokio::time::timeout(PATIENCE, vm.reach("supervisor: ")).await;
     let elapsed = start.elapsed();
-    let exit = vm.kill().await;
+    let exit = vm.kill().await.describe("QEMU");
     if !reached.with_context(|| format!("{} did not reach init in time: {exit}", firmware.display()))? {
         bail!("{} did not reach init: {exit}", firmware.display());
     }

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use cloister_attestation::Tee;
-use cloister_host::qemu::{Mode, Qemu};
+use cloister_host::qemu::Qemu;
+use cloister_host::vm::Mode;
 use cloister_image::{Initrd, LaunchPlan, Shape, Store};
 
 use super::{Row, cache, interleave};

@@ -12,7 +12,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
-use cloister_host::qemu::Platform;
+use cloister_host::vm::Platform;
 
 /// With AMD-V. AVX is left out because it emulates slowly.
 const CPU: &str = "EPYC,+svm,+npt,-avx,-avx2,-fma,-f16c,check=off";

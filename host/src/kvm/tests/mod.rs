@@ -17,7 +17,7 @@ use vm_memory::{Bytes, GuestAddress};
 
 use self::model::{MODEL, Model, Stage};
 use super::*;
-use crate::qemu::Mode;
+use crate::vm::Mode;
 
 const BUFFER: u64 = 0x20_0000;
 
@@ -61,7 +61,7 @@ fn devices_are_opened_only_on_a_machine_that_has_what_is_needed() {
     let kvm = open("svm").unwrap();
     assert_eq!(kvm.kind(), "the kvm backend on Test");
     for tee in [Tee::Snp, Tee::Tdx] {
-        let refusal = kvm.start(&plan(tee, 1, 256), Source::Boot(Mode::Confidential), Jail::new(None)).err();
+        let refusal = kvm.boot(&plan(tee, 1, 256), Mode::Confidential, Jail::new(None)).err();
         assert!(matches!(refusal, Some(KvmError::NoTee(..))));
     }
 }

@@ -41,7 +41,7 @@ impl Driver {
     }
 
     fn new() -> Self {
-        let mut driver = Self::over(crate::memory::map(&crate::memory::ranges(4), None).unwrap(), State::default());
+        let mut driver = Self::over(crate::memory::map(&crate::memory::ranges(4)).unwrap(), State::default());
         for (slot, queues) in [(DISK, 1), (LINK, 4)] {
             driver.configure(slot, 0x10, &(bar(slot) as u32).to_le_bytes());
             driver.configure(slot, 0x04, &[6, 0]);

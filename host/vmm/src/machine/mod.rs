@@ -54,7 +54,14 @@ fn serve(control: &OwnedFd) -> io::Result<Infallible> {
             let helper = boot.confidential.as_ref().and_then(|_| files.pop()).map(File::from);
             set_up::boot(&boot, exactly(files)?, helper)?
         }
-        (Order::Restore { vcpus, memory_mib }, files) => set_up::restore((vcpus, memory_mib), exactly(files)?)?,
+        (Order::Prepare { vcpus, memory_mib }, files) => {
+            let empty = set_up::prepare((vcpus, memory_mib), exactly(files)?)?;
+            control::send(control, &Answer::Ok(()), &[])?;
+            let (Order::Restore, files) = control::receive(control)? else {
+                return Err(io::Error::other("an empty VM takes only a snapshot"));
+            };
+            set_up::restore(empty, (vcpus, memory_mib), exactly(files)?)?
+        }
         _ => return Err(io::Error::other("the first order must start a VM")),
     };
     let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
@@ -87,7 +94,9 @@ impl Machine {
                 Ok(())
             }
             Order::Save => exactly(files).and_then(|[to]| self.save(to)),
-            Order::Boot(_) | Order::Restore { .. } => Err(io::Error::other("this VMM has a VM already")),
+            Order::Boot(_) | Order::Prepare { .. } | Order::Restore => {
+                Err(io::Error::other("this VMM has a VM already"))
+            }
         }
     }
 

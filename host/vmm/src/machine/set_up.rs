@@ -44,11 +44,19 @@ pub(super) fn boot(
     Ok(machine)
 }
 
-pub(super) fn restore(shape: (u8, u32), [kvm, root, file]: [File; 3]) -> io::Result<Machine> {
+/// All of a restore that needs no snapshot, which is most of its time.
+pub(super) fn prepare((vcpus, memory_mib): (u8, u32), [kvm]: [File; 1]) -> io::Result<Bare> {
+    check_shape(vcpus, memory_mib)?;
+    let kvm = adopt(kvm);
+    Bare::ordinary(&kvm, memory::map(&memory::ranges(memory_mib))?, cpuid::offered(&kvm)?, vcpus)
+}
+
+pub(super) fn restore(mut bare: Bare, shape: (u8, u32), [root, file]: [File; 2]) -> io::Result<Machine> {
     let snapshot::State { memory_mib, cpuid, tsc_khz, clock, vcpus, board } = snapshot::read(&file)?.of_shape(shape)?;
-    let memory = memory::map(&memory::ranges(memory_mib), Some(file))?;
-    let bare = Bare::ordinary(&adopt(kvm), memory, cpuid::restricted(cpuid), vcpus.len() as u8)?;
-    for (vcpu, registers) in bare.vcpus.iter().zip(&vcpus) {
+    memory::fill_from(&bare.memory, &file)?;
+    bare.cpuid = cpuid::restricted(cpuid);
+    for (id, (vcpu, registers)) in (0..).zip(bare.vcpus.iter().zip(&vcpus)) {
+        vcpu.set_cpuid2(&cpuid::of_vcpu(&bare.cpuid, id)?).map_err(cannot("set a vCPU's features"))?;
         if vcpu.get_tsc_khz().ok() != Some(tsc_khz) {
             vcpu.set_tsc_khz(tsc_khz).map_err(cannot("give the guest's clock the rate that it had"))?;
         }
@@ -62,15 +70,13 @@ impl Bare {
     /// With the firmware in place. `helper` is the file that a TEE's launch takes.
     pub fn at_reset(boot: &Boot, kvm: File, mut firmware: File, helper: Option<File>) -> io::Result<Self> {
         let (kvm, mut ranges, size) = (adopt(kvm), memory::ranges(boot.memory_mib), firmware.metadata()?.len());
-        if !(1..=MAX_VCPUS).contains(&boot.vcpus) || !(1..=memory::MAX_MIB).contains(&boot.memory_mib) {
-            return Err(io::Error::other("a VM has 1 to 8 vCPUs, and up to 256 GiB of memory"));
-        }
+        check_shape(boot.vcpus, boot.memory_mib)?;
         if !(1..=MAX_FIRMWARE).contains(&size) || !size.is_multiple_of(PAGE as u64) {
             return Err(io::Error::other("this is not Cloister's firmware; use --backend qemu for any other"));
         }
         let rom = memory::DEVICES.end - size..memory::DEVICES.end;
         ranges.insert(1, rom.clone());
-        let memory = memory::map(&ranges, None)?;
+        let memory = memory::map(&ranges)?;
         if boot.confidential.is_none() {
             prefer_huge_pages(&memory);
         }
@@ -119,6 +125,11 @@ impl Bare {
             board,
         })
     }
+}
+
+fn check_shape(vcpus: u8, memory_mib: u32) -> io::Result<()> {
+    let is_possible = (1..=MAX_VCPUS).contains(&vcpus) && (1..=memory::MAX_MIB).contains(&memory_mib);
+    if is_possible { Ok(()) } else { Err(io::Error::other("a VM has 1 to 8 vCPUs, and up to 256 GiB of memory")) }
 }
 
 /// Every device's interrupt is a message, so there is no PIC, I/O APIC or timer chip.

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use super::*;
 
 fn saved(memory_mib: u32, vcpus: usize, written: &[u64]) -> File {
-    let (memory, mut stream) = (memory::map(&memory::ranges(memory_mib), None).unwrap(), Vec::new());
+    let (memory, mut stream) = (memory::map(&memory::ranges(memory_mib)).unwrap(), Vec::new());
     written.iter().for_each(|address| memory.write_obj(*address, GuestAddress(*address)).unwrap());
     let vcpus = (0..vcpus).map(|_| Registers::default()).collect();
     let state = State { memory_mib, cpuid: Vec::new(), tsc_khz: 1, clock: 77, vcpus, board: board::State::default() };
@@ -14,12 +14,18 @@ fn saved(memory_mib: u32, vcpus: usize, written: &[u64]) -> File {
     transfer::receive(&stream[..], &file, memory_mib).map(|()| file).unwrap()
 }
 
+fn mapped(memory_mib: u32, file: &File) -> Memory {
+    let memory = memory::map(&memory::ranges(memory_mib)).unwrap();
+    memory::fill_from(&memory, file).unwrap();
+    memory
+}
+
 #[test]
 fn forks_have_the_saved_memory_and_keep_their_writes_to_themselves() {
     let written = [8, 4092, (256 << 10) - 4, (16 << 20) - 8];
     let file = saved(16, 8, &written);
     assert!(read(&file).unwrap().clock == 77 && file.metadata().unwrap().blocks() * 512 < 200 << 10);
-    let fork = || memory::map(&memory::ranges(16), file.try_clone().ok()).unwrap();
+    let fork = || mapped(16, &file);
     let (one, other) = (fork(), fork());
     one.write_obj(0u64, GuestAddress(8)).unwrap();
     for memory in [other, fork()] {
@@ -31,7 +37,7 @@ fn forks_have_the_saved_memory_and_keep_their_writes_to_themselves() {
 fn memory_above_the_devices_follows_the_rest_in_the_file() {
     let file = tempfile::tempfile().unwrap();
     file.set_len(3 << 30).and_then(|()| file.write_all_at(&[5], memory::DEVICES.start)).unwrap();
-    let memory = memory::map(&memory::ranges(3 << 10), Some(file)).unwrap();
+    let memory = mapped(3 << 10, &file);
     assert_eq!(memory.read_obj::<u8>(GuestAddress(1 << 32)).unwrap(), 5);
     assert!(memory.read_obj::<u8>(GuestAddress(memory::DEVICES.start)).is_err());
 }
@@ -62,7 +68,7 @@ fn a_snapshot_gives_its_forks_no_more_than_its_vm_had() {
     let is_read = |msr| {
         let (mut state, mut stream, changed) = (read(&file).unwrap(), Vec::new(), tempfile::tempfile().unwrap());
         state.vcpus[1].msrs.push((msr, 1));
-        send(&mut stream, &memory::map(&memory::ranges(1), None).unwrap(), &state).unwrap();
+        send(&mut stream, &memory::map(&memory::ranges(1)).unwrap(), &state).unwrap();
         transfer::receive(&stream[..], &changed, 1).and_then(|()| read(&changed)).is_ok()
     };
     assert_eq!([0x10, 0x3a].map(is_read), [true, false]);

@@ -16,8 +16,18 @@ use crate::lab;
 
 const ROUNDS: usize = 3;
 const FORKS: usize = 3;
+/// KVM loads the guest's floating-point state each time that a VMM runs a vCPU.
+const ENTRY: &str = "kvm_fpu";
 const DEVICE_ACCESSES: [&str; 3] = ["kvm_mmio", "kvm_fast_mmio", "kvm_pio"];
-const ROWS: [(&str, &str); 4] = [("boot", "ms"), ("fork", "ms"), ("fork-attested", "ms"), ("memory", "MB")];
+const MEMORY_MIB: u64 = 256;
+const ROWS: [(&str, &str); 6] = [
+    ("boot", "ms"),
+    ("fork", "ms"),
+    ("fork-vmm", "ms"),
+    ("fork-attested", "ms"),
+    ("memory", "MB"),
+    ("memory-vmm", "MB"),
+];
 
 /// What was seen of each row.
 type Samples = [Vec<f64>; ROWS.len()];
@@ -36,8 +46,8 @@ pub fn in_the_lab(cloister: &Path, json: bool) -> Result<()> {
 
 pub fn rows(cloister: PathBuf) -> Result<Vec<Row>> {
     let (shop, trace) = (Workshop::new(cloister)?, Trace::open()?);
-    let start =
-        |backend| Dev::start(&shop, backend, &["--pool=0", "--memory=256M", "--patience=10m", "--backend", backend]);
+    let memory = format!("--memory={MEMORY_MIB}M");
+    let start = |backend| Dev::start(&shop, backend, &["--pool=0", &memory, "--patience=10m", "--backend", backend]);
     let mut sides = [(start("kvm")?, Samples::default()), (start("qemu")?, Samples::default())];
     for round in 0..=ROUNDS {
         eprintln!("Round {round} of {ROUNDS}");
@@ -52,7 +62,8 @@ pub fn rows(cloister: PathBuf) -> Result<Vec<Row>> {
     Ok(ROWS.into_iter().zip(ours.into_iter().zip(baseline)).map(row).collect())
 }
 
-fn measure(dev: &Dev, trace: &Trace, [boot, fork, attested, memory]: &mut Samples) -> Result<()> {
+fn measure(dev: &Dev, trace: &Trace, samples: &mut Samples) -> Result<()> {
+    let [boot, fork, fork_of_vmm, attested, memory, memory_of_vmm] = samples;
     let since = |start: Instant| start.elapsed().as_secs_f64() * 1e3;
     let start = Instant::now();
     let id = dev.create()?;
@@ -66,9 +77,12 @@ fn measure(dev: &Dev, trace: &Trace, [boot, fork, attested, memory]: &mut Sample
         let copy = dev.runtime.block_on(dev.host.restore(&snapshot))?;
         // Long enough for the guest to take its seed and make its key. Looking sooner would slow it.
         std::thread::sleep(Duration::from_secs(1));
-        let (thread, time) = trace.first()?;
+        let (thread, time) = trace.first(&DEVICE_ACCESSES)?;
         fork.push((time - asked) * 1e3);
-        memory.push(anonymous_megabytes(thread)?);
+        fork_of_vmm.push((trace.first(&[ENTRY])?.1 - asked) * 1e3);
+        let (all, guests) = anonymous_megabytes(thread)?;
+        memory.push(all);
+        memory_of_vmm.push(all - guests);
         dev.runtime.block_on(dev.host.destroy(&copy))?;
     }
     trace.set("tracing_on", "0")?;
@@ -80,11 +94,17 @@ fn measure(dev: &Dev, trace: &Trace, [boot, fork, attested, memory]: &mut Sample
     dev.kill(&id)
 }
 
-/// The pages that no other process could share: the VMM's own, and those that the guest has written to.
-fn anonymous_megabytes(thread: u32) -> Result<f64> {
-    let totals = fs::read_to_string(format!("/proc/{thread}/smaps_rollup"))?;
-    let line = totals.lines().find_map(|line| line.strip_prefix("Anonymous:")).context("no memory is listed")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
+/// The pages that no other process could share, and those of them that are in the guest's RAM.
+fn anonymous_megabytes(thread: u32) -> Result<(f64, f64)> {
+    let mappings = fs::read_to_string(format!("/proc/{thread}/smaps"))?;
+    let column = |name: &str| -> Result<Vec<u64>> {
+        let values = mappings.lines().filter_map(|line| line.strip_prefix(name));
+        values.map(|kibibytes| Ok(kibibytes.trim_end_matches("kB").trim().parse::<u64>()? << 10)).collect()
+    };
+    let anonymous = column("Anonymous:")?;
+    let ram =
+        column("Size:")?.iter().position(|size| *size == MEMORY_MIB << 20).context("no mapping is the guest's")?;
+    Ok((anonymous.iter().sum::<u64>() as f64 / 1e6, anonymous[ram] as f64 / 1e6))
 }
 
 /// The kernel's own record of guests' accesses to devices, so that both VMMs are timed alike.
@@ -98,7 +118,9 @@ impl Trace {
         [("tracing_on", "0"), ("trace_clock", "mono"), ("options/overwrite", "0")]
             .into_iter()
             .try_for_each(|(name, value)| trace.set(name, value))?;
-        DEVICE_ACCESSES.into_iter().try_for_each(|event| trace.set(&format!("events/kvm/{event}/enable"), "1"))?;
+        for event in DEVICE_ACCESSES.into_iter().chain([ENTRY]) {
+            trace.set(&format!("events/kvm/{event}/enable"), "1")?;
+        }
         Ok(trace)
     }
 
@@ -108,10 +130,11 @@ impl Trace {
         Ok(Duration::try_from(clock_gettime(ClockId::Monotonic))?.as_secs_f64())
     }
 
-    /// The thread and the time of the first access, from a line such as `name-123 [001] ..... 45.678901: kvm_mmio: …`.
-    fn first(&self) -> Result<(u32, f64)> {
+    /// The thread and the time of the first such event, from a line such as `name-123 [001] ..... 45.678901: kvm_mmio: …`.
+    fn first(&self, events: &[&str]) -> Result<(u32, f64)> {
         let lines = fs::read_to_string(self.0.join("trace"))?;
-        let line = lines.lines().find(|line| !line.starts_with('#')).context("the copy touched no device")?;
+        let line = lines.lines().find(|line| events.iter().any(|event| line.contains(&format!(" {event}: "))));
+        let line = line.with_context(|| format!("the trace has none of {events:?}"))?;
         let (task, rest) = line.split_once(" [").context("the trace has no CPU")?;
         let (thread, time) =
             (task.trim().rsplit('-').next(), rest.split(':').next().and_then(|it| it.rsplit(' ').next()));

@@ -123,7 +123,7 @@ impl Platform {
     }
 
     /// The groups through which a VMM that is not root reaches what this guest needs. Root's is never one.
-    pub(super) fn device_groups(&self, tee: Option<Tee>, gpus: &[PciAddress]) -> Result<Vec<u32>, Unmet> {
+    pub(crate) fn device_groups(&self, tee: Option<Tee>, gpus: &[PciAddress]) -> Result<Vec<u32>, Unmet> {
         let mut devices = Vec::from_iter(self.check_kvm().is_ok().then(|| self.path("/dev/kvm")));
         devices.extend(tee.map(|tee| self.path(if tee == Tee::Snp { "/dev/sev" } else { QUOTE_SOCKET })));
         for gpu in gpus {
@@ -148,7 +148,7 @@ impl Platform {
         self.check_device("/dev/iommu", "run `sudo modprobe iommufd`, and give this user access with a udev rule")
     }
 
-    pub(super) fn check_device(&self, device: &str, fix: &str) -> Result<(), Unmet> {
+    pub(crate) fn check_device(&self, device: &str, fix: &str) -> Result<(), Unmet> {
         rustix::fs::access(self.path(device), Access::READ_OK | Access::WRITE_OK)
             .map_err(|error| Unmet::new(format!("this user cannot use {device} ({error})"), fix))
     }

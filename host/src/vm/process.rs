@@ -1,9 +1,9 @@
-//! A running QEMU, or whatever else runs a guest.
+//! The process that runs a guest.
 
 use std::os::fd::OwnedFd;
 use std::process::{ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
-use std::{fmt, io, thread};
+use std::{io, thread};
 
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -12,13 +12,11 @@ use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use super::QemuError;
-
-/// How much is kept of what QEMU and the guest write, however much that is.
+/// How much is kept of what the VMM and the guest write, however much that is.
 const TAIL_BYTES: usize = 2048;
-const QEMU_LINES_SHOWN: usize = 3;
+const ERROR_LINES_SHOWN: usize = 3;
 
-/// QEMU ends when this is dropped, and when this process does, however that happens.
+/// The process ends when this is dropped, and when this process does, however that happens.
 pub struct Vm {
     child: Child,
     serial: Tail,
@@ -29,21 +27,17 @@ pub struct Vm {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Exit {
-    /// QEMU's own, which is success whenever the guest reset itself.
+    /// The VMM's own, which is success whenever the guest reset itself.
     pub status: Option<ExitStatus>,
-    /// The end of QEMU's standard error.
+    /// The end of the VMM's standard error.
     pub last_words: String,
     /// See [`Vm::stage`].
     pub stage: Option<String>,
 }
 
 impl Vm {
-    /// Runs a command from [`Qemu::command`](super::Qemu::command), and gives the host's end of the link.
-    pub fn start(command: std::process::Command) -> Result<(Self, UnixStream), QemuError> {
-        Self::spawn(command).map_err(QemuError::Start)
-    }
-
-    pub(crate) fn spawn(command: std::process::Command) -> io::Result<(Self, UnixStream)> {
+    /// Runs a VMM's command, and gives the host's end of the link.
+    pub fn start(command: std::process::Command) -> io::Result<(Self, UnixStream)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut command = Command::from(command);
@@ -55,7 +49,7 @@ impl Vm {
         Ok((Self { child, serial, errors }, UnixStream::from_std(ours)?))
     }
 
-    /// QEMU's process id, until it has ended.
+    /// Its process id, until it has ended.
     pub fn id(&self) -> Option<u32> {
         self.child.id()
     }
@@ -81,11 +75,11 @@ impl Vm {
         self.serial.end().await;
         self.errors.end().await;
         let errors = self.errors.lines();
-        let last_words = errors[errors.len().saturating_sub(QEMU_LINES_SHOWN)..].join("; ");
+        let last_words = errors[errors.len().saturating_sub(ERROR_LINES_SHOWN)..].join("; ");
         Exit { status, last_words, stage: self.stage() }
     }
 
-    /// Returns once QEMU is gone.
+    /// Returns once the process is gone.
     pub async fn kill(&mut self) -> Exit {
         // This fails only if it has ended already.
         let _ = self.child.start_kill();
@@ -94,7 +88,8 @@ impl Vm {
 }
 
 impl Exit {
-    pub(crate) fn describe(&self, vmm: &str) -> String {
+    /// `vmm` is what to call the program.
+    pub fn describe(&self, vmm: &str) -> String {
         let how = match self.status {
             Some(status) if status.success() => "the VM stopped".to_owned(),
             Some(status) => format!("{vmm} ended with {status}"),
@@ -108,10 +103,9 @@ impl Exit {
     }
 }
 
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.describe("QEMU"))
-    }
+/// Printable ASCII only: a guest must not get to drive anyone's terminal.
+pub(crate) fn printable(bytes: &[u8]) -> String {
+    bytes.iter().filter(|byte| matches!(byte, b' '..=b'~')).map(|&byte| char::from(byte)).collect()
 }
 
 /// The end of a stream that is read in the background.
@@ -133,11 +127,7 @@ impl Tail {
         Self(receiver)
     }
 
-    /// Printable ASCII only: a guest must not get to drive anyone's terminal.
     fn lines(&self) -> Vec<String> {
-        let printable = |line: &[u8]| {
-            line.iter().filter(|byte| matches!(byte, b' '..=b'~')).map(|&byte| char::from(byte)).collect()
-        };
         self.0.borrow().split(|&byte| byte == b'\n').map(printable).filter(|line: &String| !line.is_empty()).collect()
     }
 

@@ -49,12 +49,12 @@ impl Jail {
     }
 
     /// Gives a name by which the child can open it, as far as the file's own mode allows, whatever folder it is in.
-    pub(super) fn lend_open(&mut self, file: &File) -> io::Result<PathBuf> {
+    pub(crate) fn lend_open(&mut self, file: &File) -> io::Result<PathBuf> {
         Ok(format!("/proc/self/fd/{}", self.lend(file.try_clone()?.into())).into())
     }
 
     /// A file that not everyone may read is lent as a copy.
-    pub(super) fn lend_file(&mut self, path: &Path) -> io::Result<PathBuf> {
+    pub(crate) fn lend_file(&mut self, path: &Path) -> io::Result<PathBuf> {
         let mut file = File::open(path)?;
         if file.metadata()?.mode() & 0o004 != 0 {
             return self.lend_open(&file);
