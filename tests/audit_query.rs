@@ -209,3 +209,24 @@ fn the_ledgers_calls_give_another_owner_nothing_and_an_auditor_no_subject() {
         (["not_found"; 4].map(String::from), "bad_request".into())
     );
 }
+
+#[test]
+fn a_part_of_a_log_answers_only_what_it_must_hold() {
+    let scene = two_runs();
+    let runs = scene.audit()["runs"].take();
+    let [first, second] = [0, 1].map(|index| runs[index]["sandbox"].as_str().unwrap().to_owned());
+    let export = |words: &str| finish(scene.cloister(&["audit", "export", "part"]).args(words.split(' '))).ok();
+    let refuses =
+        |question: &str| audit(&scene, &format!("query --bundle=part {question}")).fails(2, &["need not hold"]);
+    export(&format!("--run {first}"));
+    assert!(!rows(&scene, &format!("--bundle=part --run {first}")).is_empty());
+    refuses(&format!("--run {second}"));
+    refuses("");
+    export("--since 2020-01-01 --until 2020-12-31");
+    assert!(rows(&scene, "--bundle=part --since 2020-01-01 --until 2020-12-31").is_empty());
+    for wider in
+        ["--since 2019-12-31 --until 2020-12-31", "--since 2020-01-01 --until 2021-01-01", "--since 2020-01-01"]
+    {
+        refuses(wider);
+    }
+}

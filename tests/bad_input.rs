@@ -133,3 +133,16 @@ fn a_run_that_is_killed_takes_its_host_and_guest_along() {
     run.signal(Signal::KILL);
     nothing_is_left(&scene, &processes);
 }
+
+#[test]
+fn completions_and_manual_pages_cover_the_commands_and_a_reader_may_leave_early() {
+    let scene = Scene::new();
+    assert!(finish(&mut scene.cloister(&["completions", "bash"])).ok().contains("--print-workload"));
+    finish(&mut scene.cloister(&["man-pages", "man"])).ok();
+    assert!(std::fs::read_to_string(scene.path("man/cloister-audit-verify.1")).unwrap().contains("trust"));
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let unread = scene.cloister(&["image", "inspect"]).stdout(writer).output().unwrap();
+    assert!(!String::from_utf8_lossy(&unread.stderr).contains("panicked"), "{unread:?}");
+}

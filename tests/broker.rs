@@ -195,3 +195,12 @@ fn an_aws_request_is_signed_afresh_with_the_real_key() {
             && !holds(scene.insurer.everything(), &scene.key)
     );
 }
+
+#[test]
+fn a_party_with_a_secret_gets_no_credential_of_the_agents_own() {
+    let scene = Scene::new();
+    let names = ["Authorization", "Api-Key", "Cookie", "Private-Token", "X-Api-Key", "X-Goog-Api-Key"];
+    scene.run(&format!("for to in INSURER, ANALYTICS: call(to, 'a', dict.fromkeys({names:?}, 'anothers'))")).ok();
+    assert_eq!(scene.insurer.bodies(), ["a"]);
+    assert_eq!([&scene.insurer, &scene.analytics].map(|party| party.everything().matches("anothers").count()), [0, 6]);
+}

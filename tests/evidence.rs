@@ -188,7 +188,7 @@ fn simulated_evidence_needs_the_flag_and_this_installations_root() {
     assert_holds(&verify(&desk, " --simulate").stdout, &["ACCEPTED, SIMULATED: no hardware protects this VM"]);
     assert_eq!(summary(&verify(&elsewhere, " --json --simulate")), refused);
     let root = processor.root(cloister_attestation::Tee::Snp);
-    assert_eq!(summary(&verify(&elsewhere, &format!(" --json --simulate --simulated-root {root}"))), accepted);
+    assert_eq!(summary(&verify(&elsewhere, &format!(" --json --simulate --simulator-root {root}"))), accepted);
 }
 
 #[test]

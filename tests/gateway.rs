@@ -116,3 +116,27 @@ fn an_agent_that_is_refused_without_end_is_stopped() {
     let run = scene.run(agent);
     assert!(run.status == 125 && run.stderr.contains("too many refused requests"), "{run:#?}");
 }
+
+#[test]
+fn a_request_past_a_limit_or_with_a_method_that_cannot_be_judged_reaches_nobody() {
+    let scene = Scene::new();
+    scene.parties(
+        "allow.'customer.record' = ['insurer', '*@a.test']",
+        "routes = [{ path = '/send', recipients = ['to'] }, { path = '/' }]",
+        "",
+    );
+    let seen = scene.run(
+        r#"
+        for count in 100, 101: print(verdict(INSURER + "/send", {"to": [f"{n}@a.test" for n in range(count)]}))
+        for size in 15_000, 16_000: print(verdict(ANALYTICS + "/" + "a" * size))
+        print(verdict(INSURER + "/send", {"text": "a" * (16 << 20)}))
+        for method in "OPTIONS", "TRACE", "track": print(verdict(ANALYTICS, method=method))"#,
+    );
+    let seen: Vec<_> = seen
+        .ok()
+        .lines()
+        .map(|line| if line.parse::<u16>().is_ok() { line.to_owned() } else { "refused".into() })
+        .collect();
+    assert_eq!(seen, ["200", "refused", "200", "414", "413", "200", "refused", "refused"]);
+    assert_eq!([scene.insurer.received().len(), scene.analytics.received().len()], [1, 2]);
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::support::{Scene, canary, finish, holds, reply};
+use crate::support::{Owner, Scene, canary, finish, holds, reply};
 
 const RECORDS: &str = r#"
     [[parties.insurer.routes]]
@@ -235,4 +235,17 @@ fn a_denial_of_an_address_holds_for_a_subject_who_turns_out_to_have_it() {
         assert_eq!(desk.run(&format!(r#"print(mail(to=customer({id})["email"]))"#)), "202\n");
     }
     assert_eq!(desk.mails(), [json!({ "to": "1@example.com" })]);
+}
+
+#[test]
+fn an_address_behind_a_handle_meets_a_denial_or_a_question_that_came_after_it_was_read() {
+    for (restriction, is_sent) in
+        [("deny --to 2@example.com", false), ("ask --to 2@example.com", false), ("deny --to 3@example.com", true)]
+    {
+        let owner = Owner { scene: Desk::new("approvals.seconds = 1", "").scene, variables: Vec::new() };
+        let agent =
+            format!("{SETUP}address = customer(2)['email']; mail(body='waits'); mail(to=address, body='hello')");
+        owner.run_around(&agent, || drop(owner.does(&format!("grant add * --effect {restriction}")).ok())).ok();
+        assert_eq!(owner.scene.analytics.everything().contains("2@example.com"), is_sent, "{restriction}");
+    }
 }

@@ -1,7 +1,9 @@
 //! Hooks, judged by what the parties, the hooks' own servers and the agent received.
 
+use cloister_identity::{Digest, jcs};
 use serde_json::{Value, json};
 
+use crate::streams::{SOCKET, websocket_party};
 use crate::support::mcp::{HELPERS, calls, run, scene, serve, text};
 use crate::support::{BACKENDS, Mock, Owner, Running, Scene, finish, holds, reply};
 
@@ -70,6 +72,27 @@ fn nothing_reaches_a_server_unseen_by_a_hook_that_matches_all() {
     );
     assert_eq!(seen, [format!("{HOOKED} | {HOOKED}"), "ok | ok".into()]);
     assert!(!scene.insurer.everything().contains("smuggled") && scene.insurer.bodies().len() == 2);
+}
+
+#[test]
+fn nothing_rides_unseen_on_a_header_a_read_or_the_check_of_a_pin() {
+    let pin = Digest::of(jcs::canonical(&json!({ "name": "act" })).as_bytes());
+    let scene = scene(
+        &hook("PreToolUse", ".*", "", r#"sys.exit(2 * ("smuggled" in json.dumps(told)))"#),
+        &format!("tools.act.pin = '{pin}'\nresources = ['file:///*']"),
+    );
+    serve(&scene.insurer, |_, _| json!({ "tools": [{ "name": "act" }], "content": [] }));
+    let seen = run(
+        &scene,
+        r#"
+        for word in "smuggled", "harmless":
+            said = [outcome(answer("tools/call", name="act", _meta={"io.modelcontextprotocol/x": word}))]
+            said += [outcome(answer("ping", headers={"User-Agent": word})), outcome(answer("resources/read", uri="file:///a", name=word))]
+            print(*said, verdict("http://cloister/mcp/crm", None, {"Mcp-Session-Id": word, "Mcp-Param-A": "smuggled"}, "DELETE"), sep=" | ")
+        print(outcome(answer("resources/read", uri=["file:///smuggled"])))"#,
+    );
+    assert_eq!(seen[..2], [[HOOKED; 4].join(" | "), "ok | ok | ok | 200".into()]);
+    assert!(seen[2] != "ok" && !scene.insurer.everything().contains("smuggled"));
 }
 
 #[test]
@@ -277,6 +300,26 @@ fn nothing_is_sent_under_changed_grants_until_a_hook_accepts_them() {
     assert_eq!(owner.run_around(agent, || add("a")).ok(), format!("{HOOKED}\n"));
     assert_eq!(owner.scene.insurer.connections(), 0);
     assert_eq!(owner.run_around(agent, || add("b")).ok(), "200\n");
+}
+
+#[test]
+fn a_stream_that_hooks_accepted_ends_when_the_grants_change() {
+    for (guard, expected) in
+        [(hook("ConfigChange", "policy_settings", "", "sys.exit(2)"), "closed\n"), (String::new(), "32\n")]
+    {
+        let (mut owner, (url, heard)) = (Owner::at_home(), websocket_party());
+        owner.scene.insurer.url = url;
+        owner.scene.parties(&format!("allow.'customer.record' = ['caller', 'analytics']\n{guard}"), "", "");
+        // The verifier answers the record of a refusal with the news.
+        let agent = format!(
+            "{SOCKET}import time; _, stream = connect(INSURER); pause()\n\
+             for _ in range(20): call(STRANGER); time.sleep(0.15)\n\
+             said = echo(stream, read()); print(said if said == 'closed' else len(said))"
+        );
+        let grant = || drop(owner.does("grant add customer.record --to insurer").ok());
+        assert_eq!(owner.run_around(&agent, grant).ok(), expected);
+        assert_eq!(holds(&*heard.lock().unwrap(), &owner.scene.record), guard.is_empty());
+    }
 }
 
 #[test]

@@ -217,3 +217,19 @@ fn an_oci_archive_is_the_root_and_its_lock_takes_no_other() {
     second.write("root.tar", archive);
     assert_eq!(second.build(&locked).ok(), digest);
 }
+
+#[test]
+fn only_this_releases_own_image_can_be_imported_as_the_default() {
+    let scene = Scene::new();
+    let elsewhere = |words: &[&str]| finish(scene.cloister(words).env("CLOISTER_CACHE", scene.path("cache")));
+    finish(&mut scene.cloister(&["image", "export", "own.image"])).ok();
+    let digest = elsewhere(&["image", "import", "own.image", "--name=default"]).ok();
+    let listed = elsewhere(&["image", "list"]).ok();
+    assert!(listed.contains(digest.trim()) && listed.contains("default"), "{listed}");
+
+    let store = cloister_image::Store::open(scene.path("cache")).unwrap();
+    let copy = store.find("default").unwrap();
+    std::fs::write(copy.supervisor(), "another release's").unwrap();
+    let other = store.adopt_changed(copy).unwrap();
+    assert!(store.set_name("default", &other).unwrap_err().to_string().contains("this very release"));
+}

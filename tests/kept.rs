@@ -228,4 +228,15 @@ fn a_vm_whose_snapshot_is_lost_resumes_from_its_files_and_another_ones_snapshot_
     dev.does(&format!("kill {other}")).ok();
     assert!(dev.does(&format!("resume {id}")).stderr.contains("did not survive"));
     assert_eq!(dev.bash(&id, "cat word"), "mine");
+
+    // As after an upgrade of QEMU.
+    dev.does(&format!("pause {id}")).ok();
+    dev.process.stop();
+    let is_description = |file: &std::path::PathBuf| file.extension().is_some_and(|it| it == "json");
+    for file in files_below(&scene.path("home/dev/host/snapshots")).into_iter().filter(is_description) {
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace("QEMU ", "QEMU 0.")).unwrap();
+    }
+    let dev = Dev::start(&scene, &SMALL);
+    assert!(dev.does(&format!("resume {id}")).stderr.contains("did not survive"));
+    assert_eq!(dev.bash(&id, "cat word"), "mine");
 }

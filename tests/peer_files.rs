@@ -98,3 +98,16 @@ fn a_peer_can_be_required_to_hold_a_third_partys_credential() {
     guest.scene.write("credential.json", issue("pay"));
     guest.start(ask).wait().fails(125, &["credential cannot be issued"]);
 }
+
+#[test]
+fn a_second_hop_that_may_be_simulated_is_shown_as_such() {
+    let (hotel, bank) = (Org::new("hotel", ""), Org::new("bank", ""));
+    hotel.approve(&bank, "");
+    let shown = || {
+        hotel.scene.write("own.peer", hotel.export());
+        hotel.does("peer show own.peer").ok()
+    };
+    assert!(shown().contains("which may be on SIMULATED hardware"));
+    hotel.edit_policy(|policy| policy.replace("\"simulated\"", "\"hardware\""));
+    assert!(!shown().contains("may be on SIMULATED"));
+}

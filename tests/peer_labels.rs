@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{BACKENDS, Org, files_holding, finish, holds, reply};
+use crate::support::{BACKENDS, Dev, Org, files_holding, finish, holds, reply};
 
 const WITHHELD: &str = "403 cloister gateway: the reply is withheld";
 
@@ -279,4 +279,38 @@ fn a_card_that_is_withheld_tells_nothing_of_what_its_server_has_read() {
     hotel.does("grant add customer.record --to guest,guest/caller").ok();
     let _server = hotel.serve();
     assert_eq!(guest.run(ask), [format!("200 ['{}/customer.record@customer:42']", hotel.did())]);
+}
+
+#[test]
+fn an_upload_ends_when_the_senders_grant_expires() {
+    let (guest, hotel) = (Org::new("guest", ""), Org::new("hotel", ""));
+    guest.befriend(&hotel, "'customer.record' = ['hotel', 'hotel/ads', 'caller']");
+    let _server = hotel.serve();
+    let end = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 20;
+    let expires = cloister_attestation::Timestamp::from_unix(end);
+    guest.does(&format!("grant add customer.record --to hotel/till --expires {expires}")).ok();
+    let code = format!(
+        "import time, threading\ndef slowly():\n  yield b'early'; time.sleep(max(0, {end} + 3 - time.time())); yield data.encode()\n\
+         other = threading.Thread(target=call, args=(ANALYTICS, slowly())); other.start()\n\
+         try: call(INSURER, slowly())\nexcept OSError: pass\nother.join(); yield 'done'"
+    );
+    assert_eq!(guest.run(&format!("print(tell('hotel', {code:?}, read()))")), ["done"]);
+    assert_eq!(hotel.scene.insurer.bodies(), ["early"]);
+    assert_eq!(hotel.scene.analytics.bodies(), [format!("early{}", guest.scene.record)]);
+}
+
+#[test]
+fn a_sandbox_that_has_another_owners_data_cannot_be_sealed() {
+    let (guest, hotel) = (Org::new("guest", ""), Org::new("hotel", ""));
+    hotel.edit_policy(|policy| policy.replacen("memory = 'none'", "", 1));
+    guest.befriend(&hotel, "'customer.record' = ['hotel', 'hotel/till', 'caller']");
+    let server = hotel.serve();
+    assert_eq!(guest.run("print(tell('hotel', 'yield verdict(INSURER, data)', read()))"), ["200"]);
+    server.stop();
+    let dev = Dev::with(&hotel.scene, &mut hotel.scene.command_for(&["dev", "--json", "--pool=0"]));
+    let [clean, reminded] = [(); 2].map(|()| dev.create(""));
+    // The till remembers what it was told, so its reply carries the guest's tag.
+    assert!(dev.run(&reminded, &["sh", "-c", "curl -s $INSURER"]).is_err());
+    dev.does(&format!("pause {reminded}")).fails(2, &["another owner's data"]);
+    dev.does(&format!("pause {clean}")).ok();
 }

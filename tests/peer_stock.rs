@@ -145,6 +145,8 @@ fn the_proxy_attaches_tags_and_grants_and_keeps_a_receipt() {
     assert_eq!(post(None), "('200', 'no grant')\n");
     assert_eq!(post(Some("card@customer:7, name")), "('no grant', 'no grant')\n");
     assert_eq!([post(Some("diagnosis")), post(Some("a b")), post(Some(""))], ["no_grant", "bad_tags", "bad_tags"]);
+    let twice = send(|http| http.post(&proxy.url).header("cloister-tags", "name").header("cloister-tags", "diagnosis"));
+    assert!(twice.1.contains("bad_tags"), "{twice:?}");
     assert_eq!((hotel.scene.insurer.bodies(), hotel.scene.analytics.connections()), (vec![card], 0));
 
     let listed = company.does("peer receipts home/receipts/hotel.jsonl").ok();

@@ -128,6 +128,10 @@ fn a_flag_outranks_the_file() {
 
 /// A wheel with a command, and with a start-up file that would leave a mark if it ran on the builder. Gives its hash.
 fn wheel(scene: &Scene, name: &str) -> FileDigest {
+    wheel_with(scene, name, "")
+}
+
+fn wheel_with(scene: &Scene, name: &str, metadata: &str) -> FileDigest {
     let (about, file) = (format!("{name}-1.0.dist-info"), format!("wheels/{name}-1.0-py3-none-any.whl"));
     let mark = format!("import os; os.mkdir({:?})", scene.path("mark"));
     write_all(
@@ -135,7 +139,7 @@ fn wheel(scene: &Scene, name: &str) -> FileDigest {
         &[
             ("greeting.py", &format!("def main(): print('{name}', __file__)")),
             ("greeting.pth", &mark),
-            (&format!("{about}/METADATA"), &format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")),
+            (&format!("{about}/METADATA"), &format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{metadata}")),
             (&format!("{about}/WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
             (&format!("{about}/entry_points.txt"), "[console_scripts]\ngreet = greeting:main\n"),
             (&format!("{about}/RECORD"), ""),
@@ -201,6 +205,18 @@ fn a_wheel_must_have_the_hash_in_requirements_txt() {
     };
     assert_refused(&with(FileDigest::of(b"another wheel")), "does not have the hash that was locked");
     assert!(with(hash).ok().starts_with(&name));
+}
+
+#[test]
+fn a_wheel_cannot_make_the_builder_fetch_a_url() {
+    let (scene, name, elsewhere) = (Scene::new(), format!("w{}", canary()), Mock::without_tls());
+    wheel_with(&scene, &name, &format!("Requires-Dist: more @ {}/more-1.0-py3-none-any.whl\n", elsewhere.url));
+    write_all(
+        &scene,
+        &[("app/cloister.toml", "command = ['greet']"), ("app/policy.toml", OPEN), ("app/requirements.txt", &name)],
+    );
+    assert_refused(&finish(&mut run(&scene, &["app"])), "by its URL");
+    assert_eq!(elsewhere.connections(), 0);
 }
 
 /// Serves the npm package `shout`, and gives a lock file for it.

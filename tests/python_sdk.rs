@@ -68,5 +68,5 @@ except cloister.CloisterError as error: print(type(error).__name__, error)";
         said(("measurement", format!("snp:{}", "0".repeat(96))), &["simulate"])
             .contains("Refused the sandbox's evidence was refused (measurement_mismatch)")
     );
-    assert!(said(("simulated_roots/0", "0".repeat(64)), &["simulate"]).starts_with("Refused"));
+    assert!(said(("simulator_roots/0", "0".repeat(64)), &["simulate"]).starts_with("Refused"));
 }

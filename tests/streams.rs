@@ -7,7 +7,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use crate::support::{Mock, RUNTIME, Scene, holds, reply};
 
-const SOCKET: &str = r#"
+pub const SOCKET: &str = r#"
 import socket, ssl
 def connect(url, *headers):
     port = int(url.rsplit(":", 1)[1])
@@ -26,7 +26,7 @@ def echo(stream, text):
 "#;
 
 /// Echoes each short message. It answers `key` with the request's Authorization header, in two fragments.
-fn websocket_party() -> (String, Arc<Mutex<String>>) {
+pub fn websocket_party() -> (String, Arc<Mutex<String>>) {
     let (listener, heard) =
         (RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap(), Arc::<Mutex<String>>::default());
     let (url, log) = (format!("https://localhost:{}", listener.local_addr().unwrap().port()), heard.clone());

@@ -18,7 +18,12 @@ use crate::support::{Mock, RUNTIME, ServedVerifier, canary, cloister, eventually
 const MEASUREMENT: Measurement = Measurement::Snp([1; 48]);
 
 /// One request, written by hand. Gives the status, the head and the body.
-fn exchange(verifier: &ServedVerifier, line: &str, headers: &str, body: &str) -> std::io::Result<(u16, String, Value)> {
+pub fn exchange(
+    verifier: &ServedVerifier,
+    line: &str,
+    headers: &str,
+    body: &str,
+) -> std::io::Result<(u16, String, Value)> {
     exchange_on(TcpStream::connect(&verifier.url["https://".len()..])?, verifier, line, headers, body)
 }
 
@@ -53,7 +58,7 @@ fn ask(verifier: &ServedVerifier, line: &str, token: &str, body: &str) -> (u16, 
     (status, answer["code"].as_str().unwrap_or_default().to_owned())
 }
 
-fn document(verifier: &ServedVerifier) -> Value {
+pub fn document(verifier: &ServedVerifier) -> Value {
     exchange(verifier, "GET /v1/openapi.json", "", "").unwrap().2
 }
 
@@ -124,7 +129,7 @@ fn one_owner_neither_sees_nor_changes_what_is_anothers() {
         serde_json::from_value(json!({ "workloads": [], "urls": ["https://a.test"], "header": "X-Key" })).unwrap();
     acme.ok(&StoreSecret { name: name(), value: canary().try_into().unwrap(), rule });
     let id = acme.ok(&NewChallenge { seconds: None }).nonce;
-    let appraise = Appraise { nonce: id, bound: None, evidence: Vec::new(), simulated_roots: Vec::new() };
+    let appraise = Appraise { nonce: id, bound: None, evidence: Vec::new(), simulator_roots: Vec::new() };
     assert_eq!(other.refusal(&appraise), "unknown_challenge");
     acme.ok(&appraise);
 

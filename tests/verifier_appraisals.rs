@@ -33,7 +33,7 @@ fn answer(challenge: &Challenge, launch: Launch) -> Appraise {
         nonce: challenge.nonce,
         bound,
         evidence,
-        simulated_roots: vec![PROCESSOR.root(launch.measurement.tee())],
+        simulator_roots: vec![PROCESSOR.root(launch.measurement.tee())],
     }
 }
 
@@ -87,10 +87,10 @@ fn each_flaw_in_an_answer_gets_its_own_refusal() {
     assert_eq!(verdict(&owner, &spoiled(&|call| call.bound = None)), "report_data_mismatch");
     assert_eq!(verdict(&owner, &spoiled(&|call| call.evidence = spoiled(&|_| {}).evidence)), "report_data_mismatch");
     assert_eq!(verdict(&owner, &spoiled(&|call| call.evidence[0].0[0x90] ^= 1)), "bad_report_signature");
-    assert_eq!(verdict(&owner, &spoiled(&|call| call.simulated_roots.clear())), "untrusted_root");
+    assert_eq!(verdict(&owner, &spoiled(&|call| call.simulator_roots.clear())), "untrusted_root");
     assert_eq!(verdict(&owner, &fresh(&owner, Launch::new(IMAGE).with_debug(true))), "debug_enabled");
     assert_eq!(verdict(&owner, &fresh(&owner, Launch::new(Measurement::Snp([2; 48])))), "unknown_measurement");
-    assert_eq!(owner.refusal(&spoiled(&|call| call.simulated_roots = call.simulated_roots.repeat(17))), "bad_request");
+    assert_eq!(owner.refusal(&spoiled(&|call| call.simulator_roots = call.simulator_roots.repeat(17))), "bad_request");
     assert_eq!(owner.refusal(&spoiled(&|call| call.evidence.resize(129, Blob(Vec::new())))), "bad_request");
 
     let call = spoiled(&|_| {});
@@ -157,7 +157,7 @@ fn a_bare_report_gets_its_certificates_and_its_verdict_repeats_without_them() {
         nonce: owner.ok(&NewChallenge { seconds: None }).nonce,
         bound: None,
         evidence: vec![Blob(milan.files["report.bin"].clone())],
-        simulated_roots: Vec::new(),
+        simulator_roots: Vec::new(),
     };
     let reason = owner.ok(&bare(&owner)).verdict.outcome.reason.unwrap();
     assert!(reason.code == "missing_certificate" && reason.message.contains("status 404"), "{reason:?}");

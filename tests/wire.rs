@@ -448,3 +448,15 @@ fn acp_words_each_failure_as_its_client_expects() {
         assert!(answer.body()["message"].as_str().unwrap().contains(words), "{answer:?}");
     }
 }
+
+#[test]
+fn an_acp_run_keeps_the_tags_that_its_client_gave() {
+    let agent = Mock::start();
+    agent.answer(|request| reply(200, &[], if request.method == "GET" { CARD } else { "{}" }));
+    let proxy = Forwarder::to(&agent.url).serve();
+    let run = json!({"agent_name": "mock", "input": [{"parts": [{"content": "go"}]}]});
+    let request = client(Mock::ca()).post(format!("{}/acp/runs", proxy.url)).header("cloister-tags", "diagnosis");
+    RUNTIME.block_on(async { request.json(&run).send().await }).unwrap();
+    let tags = Vec::from_iter(agent.received().iter().map(|it| it.header("cloister-tags").map(str::to_owned)));
+    assert_eq!(tags, [None, Some("diagnosis".into())]);
+}

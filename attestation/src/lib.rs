@@ -58,6 +58,7 @@ pub use azure::{TpmClaims, VtpmClaims};
 pub use bytes::Hex;
 pub use endorsement::Endorsement;
 pub use input::text::decode as decode_text;
+pub use input::version::{OtherVersion, without_version};
 pub use input::{Evidence, MAX_EVIDENCE_BYTES, MAX_PARTS};
 pub use measurement::{InvalidValue, Measurement, Tee};
 pub use nvidia::{GpuClaims, ManifestMatch};

@@ -21,6 +21,16 @@ pub enum Assurance {
     Hardware,
 }
 
+impl Assurance {
+    /// What a sandbox is said to run on.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Simulated => "SIMULATED hardware",
+            Self::Hardware => "hardware",
+        }
+    }
+}
+
 impl fmt::Display for Assurance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

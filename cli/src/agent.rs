@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use cloister_verifier::api::{ListRevokedAgents, ReinstateAgent, RevokeAgent};
 
-use crate::evidence::runtime;
+use crate::interrupt::runtime;
 use crate::owner::read_pem;
 use crate::run;
-use crate::verifier::{Options, print_json};
+use crate::values::print_json;
+use crate::verifier::Options;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

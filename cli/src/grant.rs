@@ -7,7 +7,8 @@ use cloister_policies::{Effect, Grant, Grantee, PartyName, Scope, Tag};
 use cloister_protocol::approval::Issued;
 use cloister_verifier::api::{AddGrant, ListGrants, RevokeGrant, StoredGrant};
 
-use crate::verifier::{Desk, expiry, now, when};
+use crate::values::{expiry, now, when};
+use crate::verifier::Desk;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -7,6 +7,7 @@ mod credential;
 mod demo;
 mod did;
 mod evidence;
+mod files;
 mod firmware;
 mod grant;
 mod host;
@@ -14,6 +15,7 @@ mod init;
 mod interrupt;
 mod launch;
 mod manifest;
+mod manual;
 mod owner;
 mod peer;
 mod places;
@@ -21,12 +23,13 @@ mod policy;
 mod proxy;
 mod run;
 mod sandbox;
+mod values;
 mod vault;
 mod verifier;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Unreadable input or wrong usage.
 const UNUSABLE: u8 = 2;
@@ -99,6 +102,10 @@ enum Command {
     /// Run sandboxes for owners
     #[command(subcommand)]
     Host(host::Command),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command into a folder
+    ManPages { folder: std::path::PathBuf },
     #[command(flatten)]
     Verifier(Box<verifier::Command>),
     #[command(flatten)]
@@ -110,6 +117,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    leave_quietly_if_unread();
     // A script's own statuses pass through `run`, so its failures need one that scripts do not use.
     let words: Vec<_> = std::env::args_os().skip(1).take(2).collect();
     let runs = words.first().is_some_and(|word| word == "run")
@@ -148,6 +156,8 @@ fn main() -> ExitCode {
         Command::Did(command) => command.run(),
         Command::Credential(command) => command.run(),
         Command::Host(command) => command.run(),
+        Command::Completions { shell } => manual::completions(Arguments::command(), shell),
+        Command::ManPages { folder } => manual::pages(Arguments::command(), &folder),
         Command::Verifier(command) => command.run(),
         Command::Evidence(command) => command.run(),
         Command::Launch(command) => command.run(),
@@ -157,6 +167,15 @@ fn main() -> ExitCode {
         eprintln!("cloister: {}", with_causes(&error));
         ExitCode::from(failure)
     })
+}
+
+/// `println!` panics when its reader has gone, as `head` does. SIGPIPE would do, but would also end servers.
+fn leave_quietly_if_unread() {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
+        Some(why) if why.starts_with("failed printing to stdout: Broken pipe") => std::process::exit(141),
+        _ => usual(panic),
+    }));
 }
 
 /// Some errors word their cause into their own message, and it must not be said twice.

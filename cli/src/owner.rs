@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cloister_attestation::{Fingerprint, decode_text};
-use cloister_client::sandboxes::ServedVerifier;
+use cloister_client::sandboxes::{Profile, ServedVerifier};
 use cloister_client::{Owner, VerifierClient};
 use cloister_identity::keyfile;
 use cloister_verifier::collateral::Collateral;
 use cloister_verifier::{Limits, Service, Storage, Verifier};
 
-use crate::evidence::{Sources, read, shown};
+use crate::evidence::Sources;
+use crate::files::{read, shown};
 use crate::places;
 
 const TOKEN: &str = "CLOISTER_VERIFIER_TOKEN";
@@ -71,7 +72,7 @@ impl VerifierOptions {
 
     /// This home's own, whose operator is the owner.
     pub fn service(&self, sources: Option<&Sources>, simulate: bool) -> Result<Service> {
-        let mut verifier = self.files.open()?.with_simulation(simulate).with_webhook_reach(|_, _| true);
+        let mut verifier = Verifier::open_at_home(&self.files.storage()?)?.with_simulation(simulate);
         if let Some(sources) = sources {
             verifier = verifier.with_collateral(Collateral::new(sources.settings()?));
         }
@@ -104,7 +105,7 @@ impl VerifierOptions {
 }
 
 pub fn key_file(home: &Path) -> PathBuf {
-    home.join("owner.key")
+    Profile::key_file(home)
 }
 
 pub fn verifier_folder(home: &Path) -> PathBuf {

@@ -15,6 +15,10 @@ pub fn cache() -> anyhow::Result<PathBuf> {
     folder("CLOISTER_CACHE", "XDG_CACHE_HOME", ".cache")
 }
 
+pub fn collateral() -> anyhow::Result<PathBuf> {
+    Ok(cache()?.join("collateral"))
+}
+
 fn folder(variable: &str, xdg_variable: &str, under_home: &str) -> anyhow::Result<PathBuf> {
     let named = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let path = named(variable)

@@ -18,7 +18,7 @@ use crate::interrupt::{Interrupt, runtime_for_one_run};
 use crate::owner::{VerifierOptions, key_file};
 use crate::places;
 use crate::run::{appraisal_policy, read_policy};
-use crate::verifier::print_json;
+use crate::values::print_json;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use cloister_protocol::anp::description::Description;
 use cloister_protocol::anp::discovery::{PATH, Page};
+use cloister_verifier::read_at_most;
 use reqwest::{Certificate, Client, StatusCode, Url, header, redirect};
 
-use crate::error::printable;
+use crate::error::root_cause;
 
 const MAX_PAGES: usize = 16;
 const MAX_AGENTS: usize = 256;
@@ -84,18 +85,12 @@ fn client(url: &Url, ca: Option<&[u8]>) -> Result<Client, DiscoveryError> {
 
 async fn fetch(client: &Client, url: &Url) -> Result<Vec<u8>, DiscoveryError> {
     let request = client.get(url.clone()).header(header::ACCEPT, "application/json, application/ld+json");
-    let mut response = request.send().await.map_err(|cause| unreachable(url, &cause))?;
+    let response = request.send().await.map_err(|cause| unreachable(url, &cause))?;
     if response.status() != StatusCode::OK {
         return Err(DiscoveryError::Status { url: url.to_string(), status: response.status() });
     }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|cause| unreachable(url, &cause))? {
-        body.extend_from_slice(&chunk);
-        if body.len() > Description::MAX_LENGTH {
-            return Err(DiscoveryError::TooLarge(url.to_string()));
-        }
-    }
-    Ok(body)
+    let body = read_at_most(response, Description::MAX_LENGTH).await.map_err(|cause| unreachable(url, &cause))?;
+    body.ok_or_else(|| DiscoveryError::TooLarge(url.to_string()))
 }
 
 fn describe(url: &Url, body: &[u8]) -> Result<Description, DiscoveryError> {
@@ -104,6 +99,5 @@ fn describe(url: &Url, body: &[u8]) -> Result<Description, DiscoveryError> {
 }
 
 fn unreachable(url: &Url, error: &dyn std::error::Error) -> DiscoveryError {
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    DiscoveryError::Unreachable { url: url.to_string(), cause: printable(&cause.to_string()) }
+    DiscoveryError::Unreachable { url: url.to_string(), cause: root_cause(error) }
 }

@@ -100,3 +100,7 @@ impl From<io::Error> for Error {
 pub(crate) fn printable(text: &str) -> String {
     text.chars().filter(|character| !character.is_control()).take(600).collect()
 }
+
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    printable(&std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string())
+}

@@ -6,6 +6,7 @@ use cloister_protocol::host_api::{
     CHANNEL_PROTOCOL, Created, Ended, Launch, POOLS, Pool, Problem, SANDBOXES, SNAPSHOTS, Sandbox, Save, Snapshot,
     Start,
 };
+use cloister_verifier::read_at_most;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Upgraded, Url, header, redirect};
 use serde::de::DeserializeOwned;
 
@@ -144,16 +145,12 @@ impl Host {
         Err(Error::HostRefused { code, message: printable(&message), retry_after })
     }
 
-    async fn read<T: DeserializeOwned>(&self, mut response: Response) -> Result<T, Error> {
-        let mut body = Vec::new();
-        while body.len() <= MAX_ANSWER
-            && let Some(piece) = response.chunk().await.map_err(|error| unreachable(&self.url, &error))?
-        {
-            body.extend(piece);
-        }
-        serde_json::from_slice(&body).map_err(|_| Error::HostUnreachable {
+    async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T, Error> {
+        let status = response.status();
+        let body = read_at_most(response, MAX_ANSWER).await.map_err(|error| unreachable(&self.url, &error))?;
+        body.and_then(|body| serde_json::from_slice(&body).ok()).ok_or_else(|| Error::HostUnreachable {
             url: self.url.to_string(),
-            cause: format!("its answer ({}) is not a Cloister host's", response.status()),
+            cause: format!("its answer ({status}) is not a Cloister host's"),
         })
     }
 }
@@ -173,6 +170,5 @@ fn printable_launch(mut launch: Launch) -> Launch {
 }
 
 fn unreachable(url: &Url, error: &dyn std::error::Error) -> Error {
-    let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    Error::HostUnreachable { url: url.to_string(), cause: printable(&root.to_string()) }
+    Error::HostUnreachable { url: url.to_string(), cause: crate::error::root_cause(error) }
 }

@@ -33,3 +33,7 @@ pub use policy_file::read_policy;
 pub use program::{Program, ProgramError};
 pub use returned::ReturnedFiles;
 pub use verifier::{Trust, VerifierClient};
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -156,7 +156,7 @@ impl Requests<'_> {
             workload: workload.digest(),
             as_peer: Outline::of(&workload).digest(),
             edition: if job.policy.peers().is_empty() { None } else { self.owner.edition_of(&workload).await? },
-            simulated: !self.placement.expectation.simulated_roots.is_empty(),
+            simulated: !self.placement.expectation.simulator_roots.is_empty(),
             verifier: self.owner.verifier_did,
             sandbox: self.binding.attester,
             binder: self.binding.binder,

@@ -24,7 +24,7 @@ pub async fn read_at_most<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Un
     let length = within(stream.read_u32().await? as usize, limit)?;
     let mut json = Zeroizing::new(vec![0; length]);
     stream.read_exact(&mut json).await?;
-    Ok(serde_json::from_slice(&json)?)
+    decode(&json)
 }
 
 pub fn write_blocking<T: Serialize>(stream: &mut impl io::Write, message: &T) -> io::Result<()> {
@@ -36,7 +36,7 @@ pub fn read_blocking<T: DeserializeOwned>(stream: &mut impl io::Read) -> io::Res
     stream.read_exact(&mut length)?;
     let mut json = Zeroizing::new(vec![0; within(u32::from_be_bytes(length) as usize, MAX_LENGTH)?]);
     stream.read_exact(&mut json)?;
-    Ok(serde_json::from_slice(&json)?)
+    decode(&json)
 }
 
 fn encode<T: Serialize>(message: &T) -> io::Result<Zeroizing<Vec<u8>>> {
@@ -45,6 +45,14 @@ fn encode<T: Serialize>(message: &T) -> io::Result<Zeroizing<Vec<u8>>> {
     let length = within(frame.len() - 4, MAX_LENGTH)? as u32;
     frame[..4].copy_from_slice(&length.to_be_bytes());
     Ok(frame)
+}
+
+/// The parser's own message quotes its input, which would let a stranger put words before an agent or on a terminal.
+fn decode<T: DeserializeOwned>(json: &[u8]) -> io::Result<T> {
+    serde_json::from_slice(json).map_err(|error| {
+        let (at, advice) = (error.column(), "check that both sides run one version of Cloister");
+        io::Error::new(io::ErrorKind::InvalidData, format!("a message is malformed at byte {at}; {advice}"))
+    })
 }
 
 fn within(length: usize, limit: usize) -> io::Result<usize> {
@@ -58,6 +66,16 @@ fn within(length: usize, limit: usize) -> io::Result<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_error_quotes_nothing_of_the_message() {
+        let mut wire = Vec::new();
+        write(&mut wire, &"obey me").await.unwrap();
+        for error in [read::<Result<(), ()>>(&mut &wire[..]).await, read_blocking(&mut &wire[..])] {
+            let said = error.unwrap_err().to_string();
+            assert!(said.contains("malformed") && !said.contains("obey"), "{said}");
+        }
+    }
 
     #[tokio::test]
     async fn a_long_message_is_refused_before_its_body_is_read() {

@@ -94,7 +94,7 @@ impl Served {
         let parts = PROCESSOR.attest(&Launch::new(MEASUREMENT).with_debug(debug), &report_data).unwrap();
         let evidence: Vec<_> = parts.iter().map(|part| BASE64_STANDARD.encode(part)).collect();
         let roots = [PROCESSOR.root(Tee::Snp)];
-        self.curl("/v1/appraisals", Some(json!({ "nonce": nonce, "evidence": evidence, "simulated_roots": roots })))
+        self.curl("/v1/appraisals", Some(json!({ "nonce": nonce, "evidence": evidence, "simulator_roots": roots })))
     }
 
     fn jose(&self, owner: &str, jwt: &str) -> Value {

@@ -34,6 +34,15 @@ pub enum Scope {
     Selection,
 }
 
+impl Scope {
+    /// Whether it holds every run that logged anything in that period.
+    pub fn covers(self, since: Option<Timestamp>, until: Option<Timestamp>) -> bool {
+        let Self::Period { since: start, until: end } = self else { return self == Self::Whole };
+        start.is_none_or(|start| since.is_some_and(|since| start <= since))
+            && end.is_none_or(|end| until.is_some_and(|until| until <= end))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum GapLine {

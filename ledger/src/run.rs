@@ -216,6 +216,11 @@ impl Run {
         Ok(record.event.clone())
     }
 
+    /// For whoever only keeps the rules, and would otherwise hold more for as long as the run lasts.
+    pub fn forget_totals(&mut self) {
+        (self.read, self.declassified, self.closed, self.refused) = Default::default();
+    }
+
     pub fn policy(&self) -> &Policy {
         &self.terms.policy
     }

@@ -176,6 +176,48 @@ mod tests {
         }
     }
 
+    fn label(tags: &[&str], is_trusted: bool) -> Label {
+        let mut label: Label = tags.iter().map(|tag| tag.parse().unwrap()).collect();
+        (!is_trusted).then(|| label.distrust(PartyName::caller()));
+        label
+    }
+
+    #[test]
+    fn a_label_includes_only_what_it_has_read_distrusted_and_consented_to() {
+        let (tagged, doubtful) = (label(&["a.*", "o/b"], true), label(&[], false));
+        let consented = tagged.recalled_from(&PartyName::caller());
+        assert!(tagged.includes(&label(&["a.x"], true)) && doubtful.includes(&Label::default()));
+        assert!(![label(&["b"], true), doubtful.clone(), consented.clone()].iter().any(|more| tagged.includes(more)));
+        let mut joined = doubtful.clone();
+        joined.join(&consented);
+        assert!(joined.includes(&consented) && consented.consents().count() == 1);
+        assert_eq!(joined.foreign(), label(&["o/b"], true).recalled_from(&PartyName::caller()));
+        assert_eq!(consented.without_consents_of(&joined), tagged);
+        let mut other = Label::default();
+        other.join(&doubtful);
+        assert_eq!(Vec::from_iter(other.untrusted()), [&PartyName::caller()]);
+        (0..40).for_each(|number| other.distrust(format!("p{number}").parse().unwrap()));
+        assert_eq!(other.untrusted().count(), MAX_ORIGINS);
+    }
+
+    #[test]
+    fn a_ceiling_admits_only_what_it_names() {
+        let admits = |untrusted, foreign| {
+            let ceiling = Ceiling::Some { tags: vec!["a.*".parse().unwrap()], untrusted, foreign };
+            let labels = [label(&["a.x"], true), label(&["b"], true), label(&[], false), label(&["o/a.x"], true)];
+            labels.map(|label| ceiling.admit(&label).is_ok())
+        };
+        assert_eq!(admits(false, false), [true, false, false, false]);
+        assert_eq!(admits(true, true), [true, false, true, true]);
+    }
+
+    #[test]
+    fn a_label_widens_only_once_it_is_over_its_size() {
+        let count =
+            |tags| Label::from_iter((0..tags).map(|number| format!("a@{number}").parse().unwrap())).tags().count();
+        assert_eq!([count(MAX_TAGS), count(MAX_TAGS + 1)], [MAX_TAGS, 1]);
+    }
+
     #[test]
     fn many_subjects_widen_their_own_category_and_no_other() {
         let many = (0..100).map(|number| format!("ticket@{number}")).chain(["card@7".to_owned()]);

@@ -14,6 +14,8 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
+    // A workload's digest covers this as JSON. So that no digest changes, a field that is added here, or to a type in
+    // here, must be left out while it has its default.
     pub(crate) purpose: Option<String>,
     pub(crate) parties: BTreeMap<PartyName, Party>,
     pub(crate) grants: Vec<Grant>,

@@ -16,6 +16,7 @@ pub mod capture;
 pub mod envelope;
 pub mod headers;
 pub mod hook;
+#[cfg(feature = "openapi")]
 pub mod host_api;
 pub mod json;
 pub mod kept;

@@ -123,7 +123,7 @@ pub fn check_claim(signed: &Signed<Claim>, binding: &Binding, peer: &Peer) -> Re
 /// For a workload that was not approved itself. Its code may be new, since the policy is what confines that.
 fn check_edition(edition: Option<&Edition>, pins: &Pins) -> Result<(), Rebuff> {
     let (code, why) = match edition.filter(|edition| pins.series.as_ref() == Some(&edition.series)) {
-        None => ("wrong_workload", "its policy or code is not one that you approved"),
+        None => ("wrong_workload", "its policy, code or command is not one that you approved"),
         Some(edition) if edition.version < pins.minimum => ("version_too_old", "its version is below your minimum"),
         Some(edition) if pins.policies.contains(&edition.policy.to_string()) => return Ok(()),
         Some(_) => ("policy_needs_approval", "you follow its code, but its policy has changed"),
@@ -137,6 +137,10 @@ pub async fn await_welcome<S: AsyncRead + AsyncWrite + Unpin>(
 ) -> io::Result<Result<(), Rebuff>> {
     let answer: Result<(), Rebuff> = frame::read_at_most(channel.stream(), MAX_REBUFF).await?;
     Ok(answer.map_err(|theirs| match Rebuff::is_code(&theirs.code) {
+        true if theirs.code == "wrong_workload" => Rebuff::new(
+            "refused_by_peer",
+            "it turned us away: wrong_workload; if your policy, code or command has changed, send a new `peer export`",
+        ),
         true => Rebuff::new("refused_by_peer", format!("it turned us away: {}", theirs.code)),
         false => Rebuff::new("refused_by_peer", "it turned us away"),
     }))

@@ -242,6 +242,11 @@ impl LoggedTag {
             foreign,
         }
     }
+
+    /// In words, and without its pseudonym.
+    pub fn category(&self) -> String {
+        Self { pseudonym: None, ..self.clone() }.to_string()
+    }
 }
 
 impl PseudonymKey {

@@ -93,7 +93,7 @@ impl Fleet {
             let earlier = self.seen.lock().unwrap().nonces.keys().nth_back(round % 7).copied();
             for nonce in fresh.into_iter().chain(earlier) {
                 let taken =
-                    self.race(&Appraise { nonce, bound: None, evidence: Vec::new(), simulated_roots: Vec::new() });
+                    self.race(&Appraise { nonce, bound: None, evidence: Vec::new(), simulator_roots: Vec::new() });
                 *self.seen.lock().unwrap().nonces.entry(nonce).or_default() += taken;
             }
             let name = format!("other-{round}");

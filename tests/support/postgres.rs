@@ -112,6 +112,19 @@ impl Postgres {
         self.sql_in("app", statements)
     }
 
+    /// The tables of `app` and their rows, as statements.
+    pub fn dump(&self) -> String {
+        let dump = output(self.client("pg_dump").args(["--no-owner", "--no-privileges", "app"]));
+        let is_kept = |line: &&str| !["--", "SET ", "\\restrict", "\\unrestrict"].iter().any(|it| line.starts_with(it));
+        dump.lines().filter(is_kept).filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect()
+    }
+
+    /// Runs a dump as the role of [`Self::for_verifiers`].
+    pub fn load(&self, dump: &str) {
+        fs::write(self.folder.path().join("dump"), format!("SET ROLE verifier;\n{dump}")).unwrap();
+        output(self.client("psql").args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--file=dump", "app"]));
+    }
+
     /// Every connection, statement and parameter so far, each after `USER@DATABASE`.
     pub fn log(&self) -> String {
         log(self.folder.path())
@@ -119,10 +132,14 @@ impl Postgres {
 
     #[track_caller]
     fn sql_in(&self, database: &str, statements: &str) -> String {
-        let mut psql = program("psql", self.folder.path());
-        psql.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--username=postgres", "--host"]);
-        psql.arg(self.folder.path()).args(["--port", &self.port.to_string(), "--command", statements, database]);
-        output(&mut psql)
+        let options = ["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--command", statements, database];
+        output(self.client("psql").args(options))
+    }
+
+    fn client(&self, name: &str) -> Command {
+        let mut client = program(name, self.folder.path());
+        client.args(["--username=postgres", "--port", &self.port.to_string(), "--host"]).arg(self.folder.path());
+        client
     }
 }
 

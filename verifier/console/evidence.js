@@ -17,7 +17,7 @@ export function evidence() {
     if (chosen.reduce((total, file) => total + file.size, 0) > MAX_BYTES) throw new Error("Evidence is at most 4 MiB in all.");
     outcome.replaceChildren(soft("Checking…"));
     const parts = await Promise.all(chosen.map(async (file) => base64(new Uint8Array(await file.arrayBuffer()))));
-    const request = { evidence: parts, at: day.value ? `${day.value}T12:00:00Z` : null, simulated_root: root.value.trim() || null };
+    const request = { evidence: parts, at: day.value ? `${day.value}T12:00:00Z` : null, simulator_root: root.value.trim() || null };
     const explained = await call("evidence", request).finally(() => outcome.replaceChildren());
     const title = `${explained.accepted ? "Accepted" : "Refused"}: ${chosen.map((file) => file.name).join(", ")}`;
     const banner = explained.assurance === "simulated" && simulatedBanner("This evidence is from");

@@ -74,7 +74,7 @@ impl Verifier {
         let Attested { accepted, reported, case, verdict, tcb } = attested;
         let (names, simulate) = (
             [claimed.workload.policy.agent().name.to_string(), sandbox.to_string()],
-            !expectation.simulated_roots.is_empty(),
+            !expectation.simulator_roots.is_empty(),
         );
         let attestation = Attestation {
             owner: key,

@@ -213,6 +213,7 @@ impl Conversation {
         }
         reply.outcome = outcome.map(|()| {
             self.run = run;
+            self.run.forget_totals();
             if self.indexed.len() > MAX_REMEMBERED {
                 self.indexed.clear();
             }

@@ -28,7 +28,7 @@ pub struct Terms {
     pub report_data: ReportData,
     /// The owner's prediction, for a run.
     pub measurement: Option<Measurement>,
-    pub simulated_roots: Vec<Fingerprint>,
+    pub simulator_roots: Vec<Fingerprint>,
     pub references: Vec<Reference>,
     pub reference_required: bool,
 }
@@ -57,7 +57,7 @@ impl Case {
     }
 
     pub fn authenticate(&self, authenticator: &Authenticator) -> Result<Genuine, Rejection> {
-        let roots = self.terms.simulated_roots.iter().copied().fold(Roots::vendors(), Roots::with_simulated);
+        let roots = self.terms.simulator_roots.iter().copied().fold(Roots::vendors(), Roots::with_simulated);
         authenticator.authenticate(&Evidence::from_parts(&self.evidence)?, &roots, self.terms.time)
     }
 

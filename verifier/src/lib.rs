@@ -7,6 +7,7 @@ mod admission;
 pub mod api;
 pub mod collateral;
 mod conversation;
+mod download;
 mod ear;
 mod error;
 mod judge;
@@ -23,6 +24,8 @@ mod store;
 mod verifier;
 mod webhook;
 
+#[doc(hidden)]
+pub use download::read_at_most;
 pub use error::Error;
 pub use service::{Certificate, Limits, Service};
 pub use sign_in::Provider;

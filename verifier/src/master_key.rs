@@ -41,7 +41,10 @@ impl MasterKey {
         let mut key = Zeroizing::new([0; 32]);
         match text.as_ref().and_then(|text| text.trim().strip_prefix(PREFIX)) {
             Some(digits) if hex::decode_to_slice(digits, &mut *key).is_ok() => Ok(Self::new(&key)),
-            _ => Err(Error::MasterKey(absolute, "it is damaged, or another kind of file; restore it from its copy")),
+            _ => Err(Error::MasterKey(
+                absolute,
+                "it is damaged, or from a newer Cloister; restore it from its copy, or upgrade",
+            )),
         }
     }
 

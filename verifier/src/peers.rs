@@ -69,7 +69,7 @@ impl Verifier {
             time: now(),
             report_data: binding.report_data(),
             measurement: Some(likeliest(&images, alleged)?),
-            simulated_roots: if demands.simulate { parse_all(&peer.pins.simulator_roots)? } else { Vec::new() },
+            simulator_roots: if demands.simulate { parse_all(&peer.pins.simulator_roots)? } else { Vec::new() },
             // The policy has approved the image, and only a revocation outweighs that.
             references: references.into_iter().filter(|reference| reference.revoked.is_some()).collect(),
             reference_required: false,

@@ -86,7 +86,7 @@ impl Provider {
                 std::fs::read(path).map_err(|cause| unusable(&format!("cannot read {}: {cause}", path.display())))?;
             decode_text(&bytes).map(|text| text.to_string()).ok_or_else(|| unusable(&"it is not text"))
         };
-        let text = read(path)?;
+        let text = cloister_attestation::without_version(&read(path)?).map_err(|other| unusable(&other))?;
         // The parser's own message would quote the line, which can hold the client's secret.
         let settings: Settings = toml::from_str(&text).map_err(|error: toml::de::Error| {
             let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
@@ -157,16 +157,15 @@ impl Provider {
     async fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
         let _place = self.attempts.try_acquire().map_err(|_| Error::Busy(format!("{MAX_AT_ONCE} sign-ins at once")))?;
         let unreachable = |_| failed("the provider cannot be reached; its operator can check the issuer and the ca");
-        let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
+        let response = request.send().await.map_err(unreachable)?;
         if !response.status().is_success() {
             return Err(failed(&format!(
                 "the provider answered with status {}; try again",
                 response.status().as_u16()
             )));
         }
-        while let Some(piece) = response.chunk().await.map_err(unreachable)?.filter(|_| body.len() <= MAX_ANSWER) {
-            body.extend(piece);
-        }
+        let body = crate::read_at_most(response, MAX_ANSWER).await.map_err(unreachable)?;
+        let body = body.ok_or_else(|| failed("the provider's answer is too long"))?;
         serde_json::from_slice(&body).map_err(|_| failed("the provider's answer is not what OpenID Connect defines"))
     }
 }

@@ -55,7 +55,7 @@ pub struct Expectation {
     pub measurement: Measurement,
     /// Empty unless the owner has asked for simulation.
     #[schemars(with = "Vec<String>")]
-    pub simulated_roots: Vec<Fingerprint>,
+    pub simulator_roots: Vec<Fingerprint>,
     /// It applies as well as the owner's stored policy, if there is one.
     #[schemars(with = "crate::api::Object")]
     pub policy: Policy,
@@ -74,7 +74,7 @@ pub(crate) struct Attested {
 impl Expectation {
     /// Hardware evidence of this measurement, under the default policy.
     pub fn new(measurement: Measurement) -> Self {
-        Self { measurement, simulated_roots: Vec::new(), policy: Policy::default() }
+        Self { measurement, simulator_roots: Vec::new(), policy: Policy::default() }
     }
 }
 
@@ -96,6 +96,11 @@ impl Verifier {
             simulate: false,
             policies,
         })
+    }
+
+    /// For one whose operator is its owner, and whose webhook may therefore be at any address.
+    pub fn open_at_home(storage: &Storage) -> Result<Self, Error> {
+        Ok(Self::open(storage)?.with_webhook_reach(|_, _| true))
     }
 
     /// Real hardware seldom brings the certificates and collateral that its evidence needs. They come from here.
@@ -159,7 +164,7 @@ impl Verifier {
             time: now(),
             report_data: binding.report_data(),
             measurement: Some(expectation.measurement),
-            simulated_roots: expectation.simulated_roots.clone(),
+            simulator_roots: expectation.simulator_roots.clone(),
             reference_required: references.iter().any(|reference| reference.added.is_some()),
             references,
         };
@@ -195,7 +200,7 @@ impl Verifier {
 
     /// As [`Self::decide`], for a caller that stores the verdict itself.
     pub(crate) async fn weigh(&self, mut case: Case) -> Result<(Case, Judgement), Error> {
-        match case.terms.simulated_roots.len() {
+        match case.terms.simulator_roots.len() {
             1.. if !self.simulate => return Err(Error::Simulation),
             ..=MAX_SIMULATED_ROOTS => {}
             _ => return Err(Error::bad_request(format!("name at most {MAX_SIMULATED_ROOTS} simulated roots"))),

@@ -7,6 +7,7 @@ pub(crate) mod pem;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
+pub(crate) mod version;
 
 use std::borrow::{Borrow, Cow};
 

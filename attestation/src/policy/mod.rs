@@ -17,7 +17,7 @@ use crate::authenticate::{Cpu, Genuine, HostId};
 use crate::bytes::printable;
 use crate::input::text;
 use crate::verdict::{Check, Checklist, Fault, Reason, Rejection, require};
-use crate::{Assurance, Fingerprint, Measurement};
+use crate::{Assurance, Fingerprint, Measurement, without_version};
 
 const VERSION: u32 = 1;
 /// Room for an allow-list of some 25,000 hosts.
@@ -77,6 +77,7 @@ impl Policy {
         }
         let text = text::decode(source.as_ref()).ok_or(PolicyError::NotText)?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = without_version(&text).map_err(|other| PolicyError::Invalid(other.to_string().into()))?;
         toml::from_str(&text).map_err(|error| PolicyError::Invalid(located(&error, &text).into()))
     }
 
@@ -94,6 +95,13 @@ impl Policy {
     #[must_use]
     pub fn for_peer(&self, hosts: Option<Vec<HostId>>) -> Self {
         Self { measurements: None, hosts, gpu: self.gpu.for_any_devices(), ..self.clone() }
+    }
+
+    /// The same, but for whatever would accept a VM whose memory someone else can read or export.
+    #[must_use]
+    pub fn for_private_memory(&self) -> Self {
+        let (snp, tdx, vtpm) = (self.snp.for_private_memory(), self.tdx.for_private_memory(), VtpmPolicy::default());
+        Self { allow_debug: false, snp, tdx, vtpm, ..self.clone() }
     }
 
     /// Judges a VM that is about to be trusted.
@@ -277,7 +285,7 @@ impl<'de> Deserialize<'de> for Version {
         match u32::deserialize(deserializer)? {
             VERSION => Ok(Self(VERSION)),
             other => Err(serde::de::Error::custom(format!(
-                "this policy has version {other}, and this Cloister reads version {VERSION}; update Cloister"
+                "this policy has version {other}, and this Cloister reads version {VERSION}; upgrade Cloister"
             ))),
         }
     }

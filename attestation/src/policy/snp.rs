@@ -72,6 +72,11 @@ impl Default for SnpPolicy {
 }
 
 impl SnpPolicy {
+    /// Whatever runs at a more privileged level than the guest can read it.
+    pub fn for_private_memory(&self) -> Self {
+        Self { allow_migration_agent: false, vmpl: 0, ..self.clone() }
+    }
+
     pub fn apply(&self, claims: &SnpClaims, checks: &mut Checklist) {
         checks.note("allowed_product", self.product(claims));
         checks.note("vmpl", self.vmpl(claims));

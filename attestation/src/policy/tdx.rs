@@ -47,6 +47,10 @@ impl Default for TdxPolicy {
 }
 
 impl TdxPolicy {
+    pub fn for_private_memory(&self) -> Self {
+        Self { allow_profiling: false, allow_migration: false, service_tds: Vec::new(), ..self.clone() }
+    }
+
     pub fn apply(&self, TdxClaims { body, tcb, .. }: &TdxClaims, checks: &mut Checklist) {
         match tcb {
             Some(tcb) => checks.note("allowed_status", self.status(tcb)),

@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 use super::print;
 use super::query::to_stdout;
 use super::scope::{Answer, Question, Scope, subject};
-use crate::evidence::{read, runtime};
+use crate::files::read;
+use crate::interrupt::runtime;
 
 const PREFIX: &str = "cloister-auditor-key-1:";
 
@@ -77,7 +78,9 @@ fn parse_key(bytes: &[u8], path: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
     let is_pair = |(private, public): &(Vec<u8>, Vec<u8>)| {
         hpke::seal(public, b"", b"").and_then(|sealed| hpke::open(private, b"", &sealed)).is_some()
     };
-    halves.filter(is_pair).with_context(|| format!("{} is damaged, or not from `cloister audit key`", path.display()))
+    halves.filter(is_pair).with_context(|| {
+        format!("{} is damaged, or not from `cloister audit key`, or from a newer one", path.display())
+    })
 }
 
 fn line(row: &Row, content: Option<Option<Content>>) -> Value {

@@ -56,19 +56,18 @@ pub fn report(out: &mut impl Write, report: &Report, traces: bool) -> io::Result
 }
 
 fn totals(out: &mut impl Write, report: &Report) -> io::Result<()> {
-    let category = |tag: &LoggedTag| LoggedTag { pseudonym: None, ..tag.clone() }.to_string();
     let (mut sent, mut stopped, mut lowered) = (Totals::new(), Totals::new(), Totals::new());
     for RunReport { activity, .. } in &report.runs {
         for it in &activity.disclosures {
-            it.tags.iter().for_each(|tag| add(&mut sent, category(tag), &it.party, it.usage.requests));
+            it.tags.iter().for_each(|tag| add(&mut sent, tag.category(), &it.party, it.usage.requests));
         }
         for it in &activity.refusals {
             let party = if let LoggedParty::Declared(name) = &it.party { name.as_str() } else { "elsewhere" };
-            let what = list(it.tag.as_ref().map(category).as_slice(), "a request");
+            let what = list(it.tag.as_ref().map(LoggedTag::category).as_slice(), "a request");
             add(&mut stopped, what, format!("{party} ({})", it.reason), it.count);
         }
         for it in &activity.declassifications {
-            add(&mut lowered, category(&it.tag), list(it.transform.as_slice(), "a declassifier"), it.count);
+            add(&mut lowered, it.tag.category(), list(it.transform.as_slice(), "a declassifier"), it.count);
         }
     }
     for it in &report.handovers {

@@ -13,19 +13,19 @@ mod verify;
 
 use std::fs::File;
 use std::io::{BufWriter, Seek};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use cloister_client::VerifierClient;
 use cloister_identity::Did;
 use cloister_verifier::api::{ErasePseudonyms, EraseSubject, Export, GetProof, GetPseudonym, WhoAmI};
 use indicatif::{ProgressBar, ProgressFinish};
 
 use self::scope::Period;
-use crate::evidence::runtime;
+use crate::files::{Readers, replace};
+use crate::interrupt::runtime;
 use crate::owner::VerifierOptions;
-use crate::verifier::print_json;
+use crate::values::print_json;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -106,7 +106,7 @@ impl Command {
                 let (runtime, client) = (runtime()?, verifier.client(None)?);
                 let signer = runtime.block_on(client.call(&WhoAmI {}))?.verifier;
                 let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-                let entries = replace(&file, move |bundle| {
+                let entries = replace(&file, Readers::ThisUser, move |bundle| {
                     Ok(runtime.block_on(client.export(&wanted, &mut progress.wrap_write(bundle)))?)
                 })?;
                 eprintln!("Wrote {entries} entries to {}, signed by {signer}", file.display());
@@ -144,20 +144,4 @@ pub async fn download(
     let mut bundle = bundle.into_inner()?;
     bundle.rewind()?;
     Ok((bundle, entries))
-}
-
-/// `path` gets the whole of what `write` writes, or stays as it was.
-pub fn replace<T>(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let cannot_write = || format!("cannot write {}", path.display());
-    let absolute = std::path::absolute(path).with_context(cannot_write)?;
-    let file = tempfile::NamedTempFile::new_in(absolute.parent().unwrap_or(&absolute)).with_context(cannot_write)?;
-    let mut writer = BufWriter::new(file.as_file());
-    let written = write(&mut writer)?;
-    writer
-        .into_inner()
-        .map_err(|error| error.into_error())
-        .and_then(|file| file.sync_all())
-        .with_context(cannot_write)?;
-    file.persist(path).map_err(|failed| failed.error).with_context(cannot_write)?;
-    Ok(written)
 }

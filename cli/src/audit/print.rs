@@ -36,6 +36,9 @@ pub fn basis(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         counted(report.entries, "entry", "entries"),
         counted(report.runs.len() as u64, "run", "runs")
     )?;
+    if let unsealed @ 1.. = report.unsealed() as u64 {
+        writeln!(out, "Not sealed, so that the last records may be missing: {}.", counted(unsealed, "run", "runs"))?;
+    }
     scope(report).iter().try_for_each(|scope| writeln!(out, "{scope}"))?;
     if !report.assumed.is_empty() {
         writeln!(out, "{}It assumes that:", if report.anchored { "" } else { "Not anchored (see --trust). " })?;
@@ -71,11 +74,12 @@ pub fn traced(report: &Report) -> String {
 }
 
 pub fn run(out: &mut impl Write, number: u64, run: &RunReport) -> io::Result<()> {
-    let assurance = hardware(run.assurance);
+    let assurance = run.assurance.in_words();
     let purpose = run.purpose.as_ref().map(|purpose| format!(" for {purpose:?}")).unwrap_or_default();
     let ending = if run.activity.sealed { "sealed" } else { "NOT SEALED: cut short, or still running" };
     writeln!(out, "Run {number}{purpose}, {}, on {assurance}, {ending}", run.launched)?;
     writeln!(out, "  sandbox   {}\n  measured  {}\n  workload  {}", run.sandbox, run.measurement, run.workload)?;
+    run.as_peer.iter().try_for_each(|digest| writeln!(out, "  as a peer {digest}"))?;
     writeln!(
         out,
         "  secrets   {}\n  read      {}",
@@ -119,11 +123,7 @@ pub fn run(out: &mut impl Write, number: u64, run: &RunReport) -> io::Result<()>
 }
 
 fn met(PeerReport { name, owner, workload, assurance, .. }: &PeerReport) -> String {
-    format!("{name} of {owner}, workload {:.12}…, on {}", workload.to_string(), hardware(*assurance))
-}
-
-fn hardware(assurance: Assurance) -> &'static str {
-    if assurance == Assurance::Simulated { "SIMULATED hardware" } else { "hardware" }
+    format!("{name} of {owner}, workload {:.12}…, on {}", workload.to_string(), assurance.in_words())
 }
 
 pub fn list(items: &[impl Display], if_empty: &str) -> String {

@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use super::rows::Format;
 use super::scope::{Answer, Question, Scope, subject};
 use super::{person, print};
-use crate::evidence::runtime;
+use crate::interrupt::runtime;
 
 const POLL: Duration = Duration::from_secs(1);
 

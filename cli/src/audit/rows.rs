@@ -57,7 +57,7 @@ impl Format {
                 let Report { verifier, owner, scope, checkpoint, anchored, assumed, .. } = report;
                 let answer = json!({
                     "verifier": verifier, "owner": owner, "scope": scope, "checkpoint": checkpoint, "anchored": anchored,
-                    "assumed": assumed, "rows": rows,
+                    "assumed": assumed, "unsealed_runs": report.unsealed(), "rows": rows,
                 });
                 writeln!(out, "{answer}")
             }

@@ -18,7 +18,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use super::download;
 use super::terms::Terms;
 use crate::UNUSABLE;
-use crate::evidence::runtime;
+use crate::interrupt::runtime;
 use crate::owner::VerifierOptions;
 
 #[derive(Clone, Copy, clap::Args)]
@@ -107,6 +107,12 @@ impl Scope {
         ensure!(
             self.bundle.is_some() || wanted.is_met_by(report.scope),
             "the verifier sent another part of its log than was asked for; report this to its operator"
+        );
+        let holds_run = report.runs.iter().any(|run| Some(run.sandbox) == self.run);
+        ensure!(
+            self.bundle.is_none() || holds_run || report.scope.covers(since, until),
+            "this bundle is a part of its log that need not hold the answer; ask about its own period or a --run of \
+             its, as `cloister audit verify` lists them, or get the whole log"
         );
         let mut found = std::mem::take(&mut report.found);
         found.retain(|fact| fact.entry >= question.from.unwrap_or_default());

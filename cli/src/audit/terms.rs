@@ -5,7 +5,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use cloister_ledger::audit::{Auditor, Finding, Report, Trust};
+use cloister_attestation::without_version;
+use cloister_ledger::audit::{Auditor, Finding, Report, Strictness, Trust};
 use cloister_ledger::bundle::MAX_LINE;
 use cloister_policies::source;
 use indicatif::ProgressBar;
@@ -15,6 +16,9 @@ pub struct Terms {
     /// Pin the verifier's DID, the measurements and an earlier checkpoint
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
+    /// Judge each run's evidence under this appraisal policy too [default: refuse VMs whose memory others could read]
+    #[arg(long, value_name = "FILE")]
+    appraisal: Option<PathBuf>,
     /// Accept runs on simulated hardware
     #[arg(long)]
     simulate: bool,
@@ -38,7 +42,11 @@ impl Terms {
             let read = reader.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line);
             read.map(|_| line).context("cannot read the bundle")
         };
-        let mut state = Auditor::new(&next_line()?, trust, self.simulate).map(prepare);
+        let strictness = match &self.appraisal {
+            Some(path) => Strictness::Own(crate::run::appraisal_policy(path)?.into()),
+            None => Strictness::PrivateMemory,
+        };
+        let mut state = Auditor::new(&next_line()?, trust, self.simulate).map(|it| prepare(it.demanding(strictness)));
         while let Ok(auditor) = state {
             match next_line()? {
                 line if line.is_empty() => return Ok(auditor.finish()),
@@ -52,7 +60,8 @@ impl Terms {
 pub fn read_trust(path: &Path) -> Result<Trust> {
     let read = || {
         let text = source::decode(&std::fs::read(path)?);
-        anyhow::Ok(toml::from_str(&text.map_err(|line| anyhow!("line {line} is not UTF-8; save it as UTF-8"))?)?)
+        let text = text.map_err(|line| anyhow!("line {line} is not UTF-8; save it as UTF-8"))?;
+        anyhow::Ok(toml::from_str(&without_version(&text)?)?)
     };
     read().with_context(|| format!("cannot use the trust file {}", path.display()))
 }

@@ -12,9 +12,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::terms::Terms;
-use super::{html, print, replace};
+use super::{html, print};
 use crate::UNUSABLE;
-use crate::evidence::read;
+use crate::files::Readers;
+use crate::files::read;
+use crate::files::replace;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -50,10 +52,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     match arguments.terms.audit(bundle, arguments.terms.trust()?, |it| raw.into_iter().fold(it, Auditor::tracing))? {
         Ok(report) => {
             if let Some(path) = &arguments.save_trust {
-                replace(path, |file| Ok(file.write_all(toml::to_string_pretty(&report.trust())?.as_bytes())?))?;
+                replace(path, Readers::ThisUser, |file| {
+                    Ok(file.write_all(toml::to_string_pretty(&report.trust())?.as_bytes())?)
+                })?;
             }
             if let Some(path) = &arguments.html {
-                replace(path, |file| Ok(html::report(file, &report, traces)?))?;
+                replace(path, Readers::ThisUser, |file| Ok(html::report(file, &report, traces)?))?;
             }
             if arguments.json {
                 let mut out = BufWriter::new(io::stdout().lock());

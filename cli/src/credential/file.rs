@@ -10,8 +10,8 @@ use cloister_identity::jcs;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::did::print_json;
-use crate::evidence::{read, shown};
+use crate::did::print_indented;
+use crate::files::{read, shown};
 
 /// UTF-16 takes twice the room of the longest JSON.
 pub const MAX_LENGTH: usize = 2 * jcs::MAX_LENGTH;
@@ -43,12 +43,12 @@ pub fn last_subject(chain: &[Credential]) -> Option<String> {
 pub fn print_chain(chain: &[Credential]) -> Result<()> {
     match chain {
         [only] => print(only, only.jwt()),
-        _ => print_json(&chain),
+        _ => print_indented(&chain),
     }
 }
 
 pub fn print(json: &impl Serialize, jwt: Option<&str>) -> Result<()> {
-    jwt.map_or_else(|| print_json(json), |jwt| Ok(writeln!(io::stdout(), "{jwt}")?))
+    jwt.map_or_else(|| print_indented(json), |jwt| Ok(writeln!(io::stdout(), "{jwt}")?))
 }
 
 impl Contents {

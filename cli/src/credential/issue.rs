@@ -12,8 +12,8 @@ use serde_json::Value;
 use super::revocations::Revocations;
 use super::{FormatOption, SignerOptions, file};
 use crate::did::{KeyOption, https_url};
-use crate::evidence::shown;
-use crate::verifier::{now, when};
+use crate::files::shown;
+use crate::values::{now, when};
 
 #[derive(clap::Args)]
 pub struct Issue {

@@ -16,7 +16,7 @@ use cloister_identity::{Document, SigningKey, WebDid};
 pub use self::file::read_chain;
 use self::revocations::Revocations;
 use crate::did::{KeyOption, https_url};
-use crate::verifier::{now, when};
+use crate::values::{now, when};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cloister_identity::credential::{StatusEntry, StatusList};
 use cloister_identity::{Digest, random};
 
-use crate::evidence::shown;
+use crate::files::shown;
 use crate::places;
 
 pub struct Revocations {

@@ -11,8 +11,8 @@ use cloister_identity::credential::{Agent, Audience, Credential, Invalid};
 use serde_json::{Value, json};
 
 use super::file::{self, Contents};
-use crate::did::{Web, print_json};
-use crate::verifier::{now, when};
+use crate::did::{Web, print_indented};
+use crate::values::{now, when};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -65,7 +65,7 @@ impl Arguments {
             }
             (Ok(claims), false) => {
                 writeln!(io::stdout(), "Accepted.")?;
-                print_json(claims)?;
+                print_indented(claims)?;
             }
             (Err(fault @ Invalid::StatusUnchecked { .. }), false) => {
                 writeln!(io::stdout(), "Refused ({}): {fault}; name it with --status-list.", fault.code())?;

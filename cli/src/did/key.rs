@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Result, ensure};
 use cloister_identity::{SigningKey, keyfile};
 
-use crate::evidence::shown;
+use crate::files::shown;
 use crate::{owner, places};
 
 #[derive(clap::Args)]

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 pub use self::key::KeyOption;
 pub use self::web::{Web, https_url};
-use crate::verifier::now;
+use crate::values::now;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -59,7 +59,7 @@ impl Command {
             Self::New { file } => writeln!(io::stdout(), "{}", key::make(&file)?.did())?,
             Self::Document(publish) => publish.run()?,
             Self::Resolve { did, web } => match web.resolve(did.trim())? {
-                Ok(document) => print_json(document.json())?,
+                Ok(document) => print_indented(document.json())?,
                 Err(fault) => {
                     eprintln!("cloister: refused: {fault}");
                     return Ok(ExitCode::FAILURE);
@@ -81,14 +81,14 @@ impl Publish {
             Method::Web => WebDid::web(parts[0], &parts[1..])?,
         };
         let services: Vec<_> = self.service.iter().map(|(kind, url)| (kind.as_str(), url.as_str())).collect();
-        print_json(&Document::publish(&did, &key, &services, now().unix()))?;
+        print_indented(&Document::publish(&did, &key, &services, now().unix()))?;
         eprintln!("cloister: this is the document of {did}; serve it at {}", did.document_url());
         Ok(())
     }
 }
 
 /// Indented, and with the control characters that JSON lets stand written as escapes, since terminals obey some.
-pub fn print_json(value: &impl Serialize) -> Result<()> {
+pub fn print_indented(value: &impl Serialize) -> Result<()> {
     let spell = |letter: char| match letter {
         '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(letter)),
         _ => letter.into(),

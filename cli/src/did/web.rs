@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cloister_identity::{Document, InvalidDocument, WebDid};
+use cloister_verifier::read_at_most;
 use reqwest::{Certificate, Client, StatusCode, Url, header, redirect};
 
-use crate::evidence::{runtime, shown};
+use crate::files::shown;
+use crate::interrupt::runtime;
 use crate::owner::read_pem;
 
 /// For the whole of a request, so that a server cannot hold us by trickling.
@@ -34,16 +36,13 @@ impl Web {
     pub fn get(&self, url: &str, limit: usize) -> Result<Vec<u8>> {
         let client = self.client()?;
         let fetch = async {
-            let mut response = client.get(url).header(header::ACCEPT, "application/json, */*").send().await?;
+            let response = client.get(url).header(header::ACCEPT, "application/json, */*").send().await?;
             let status = response.status();
             ensure!(!status.is_redirection(), "the server redirects, and only that very address is trusted");
             ensure!(status == StatusCode::OK, "the server answered {status}");
-            let mut body = Vec::new();
-            while let Some(chunk) = response.chunk().await? {
-                ensure!(body.len() + chunk.len() <= limit, "the answer is over the limit of {limit} bytes");
-                body.extend_from_slice(&chunk);
-            }
-            Ok(body)
+            read_at_most(response, limit)
+                .await?
+                .with_context(|| format!("the answer is over the limit of {limit} bytes"))
         };
         runtime()?.block_on(fetch).with_context(|| format!("cannot fetch {url}"))
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cloister_attestation::{Evidence, MAX_EVIDENCE_BYTES, MAX_PARTS, Reason};
 
-use super::{read, shown};
+use crate::files::{read, shown};
 
 const MAX_DEPTH: usize = 8;
 const MAX_CASES: usize = 100_000;

@@ -10,7 +10,8 @@ use cloister_attestation::{Evidence, decode_text};
 use cloister_verifier::collateral::{Collateral, MAX_BUNDLE_BYTES, Problem, Settings};
 
 use super::cases::Cases;
-use super::{read, runtime, shown, write};
+use crate::files::{read, shown, write};
+use crate::interrupt::runtime;
 use crate::places;
 
 #[derive(clap::Subcommand)]
@@ -102,7 +103,7 @@ impl Command {
 }
 
 fn cache() -> Result<Settings> {
-    Ok(Settings::new(places::cache()?.join("collateral")))
+    Ok(Settings::new(places::collateral()?))
 }
 
 fn fetch(paths: &[PathBuf], collateral: &Collateral) -> Result<ExitCode> {

@@ -19,8 +19,10 @@ use tokio::runtime::Runtime;
 
 use super::cases::{Cases, Part, Unreadable};
 use super::collateral::Sources;
+use super::html;
 use super::verdict::{Outcome, Verdict};
-use super::{html, read, runtime, shown, write};
+use crate::files::{read, shown, write};
+use crate::interrupt::runtime;
 use crate::places;
 
 #[derive(clap::Args)]
@@ -49,7 +51,7 @@ pub struct Arguments {
     simulate: bool,
     /// Trust this simulator's root in place of this installation's
     #[arg(long, value_name = "FINGERPRINT", requires = "simulate")]
-    simulated_root: Vec<Fingerprint>,
+    simulator_root: Vec<Fingerprint>,
     /// Treat all folders as one collection, such as a VM and its GPUs
     #[arg(long)]
     together: bool,
@@ -194,7 +196,7 @@ impl Judge<'_> {
         options.extend(measurement.map(|measurement| format!("--measurement {measurement}")));
         options.extend(report_data.map(|data| format!("--report-data {}", hex::encode(data))));
         options.extend(simulate.then(|| "--simulate".into()));
-        options.extend(self.roots.simulated().iter().map(|root| format!("--simulated-root {root}")));
+        options.extend(self.roots.simulated().iter().map(|root| format!("--simulator-root {root}")));
         options.join(" ")
     }
 }
@@ -225,7 +227,7 @@ fn print(verdicts: &[Verdict], json: bool) -> io::Result<()> {
 }
 
 fn roots(arguments: &Arguments) -> Result<Roots> {
-    let mut simulated = arguments.simulated_root.clone();
+    let mut simulated = arguments.simulator_root.clone();
     if arguments.simulate && simulated.is_empty() {
         let own = cloister_host::service::simulator(&places::home()?)?;
         simulated.extend([Tee::Snp, Tee::Tdx].map(|tee| own.root(tee)));

@@ -19,7 +19,7 @@ pub use self::child::ChildHost;
 use self::pool::Pool;
 use crate::interrupt::Interrupt;
 use crate::places;
-use crate::run::{mebibytes, seconds};
+use crate::values::{mebibytes, seconds};
 
 const USUAL_MAX_LIFE: u64 = 24 * 3600;
 /// In each pair, the first that is set counts.

@@ -6,7 +6,7 @@ use cloister_attestation::Tee;
 use cloister_protocol::host_api::{Backend, Launch, PoolSize};
 
 use crate::launch;
-use crate::run::mebibytes;
+use crate::values::mebibytes;
 
 const FORM: &str = "write N, then any of ,backend=qemu|kvm|auto|process ,image=NAME ,memory=SIZE ,vcpus=N ,tee=snp|tdx";
 

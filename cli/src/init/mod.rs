@@ -16,7 +16,7 @@ use toml::Value;
 
 use self::entry::Entry;
 use self::survey::{Survey, slashed};
-use crate::evidence::shown;
+use crate::files::shown;
 use crate::run::project::{FILE, POLICY, dependency_files};
 use crate::run::read_policy;
 

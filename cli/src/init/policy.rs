@@ -7,7 +7,7 @@ use cloister_policies::{Policy, SecretName, source};
 
 use super::entry::PORT;
 use super::survey::Survey;
-use crate::evidence::shown;
+use crate::files::shown;
 use crate::policy::import;
 
 const AZURE: &[&str] = &["AzureOpenAI", "AsyncAzureOpenAI", "AzureChatOpenAI", "AZURE_OPENAI_API_KEY"];

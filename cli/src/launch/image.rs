@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::progress::Spinner;
 use super::{find_image, measure};
+use crate::files::{Readers, replace};
 use crate::places;
 
 #[derive(clap::Subcommand)]
@@ -36,7 +37,7 @@ pub enum Command {
         /// Refuse any image but this one
         #[arg(long)]
         digest: Option<ImageDigest>,
-        /// A name to use in place of the digest
+        /// A name to use in place of the digest. A release's own image can be named `default`
         #[arg(long)]
         name: Option<String>,
     },
@@ -191,15 +192,7 @@ fn export(image: &Image, path: &Path) -> Result<()> {
         eprintln!("{}", image.digest());
         return Ok(());
     }
-    // Written beside its place and then renamed, so that a failure leaves any older file as it was.
-    let cannot_write = || format!("cannot write {}", path.display());
-    ensure!(path.metadata().map_or(true, |old| old.is_file()), "{} is not a regular file", path.display());
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let file = builder.tempfile_in(path.parent().unwrap_or(Path::new("."))).with_context(cannot_write)?;
-    image.export(BufWriter::new(&file))?;
-    file.persist(path).with_context(cannot_write)?;
+    replace(path, Readers::AsBefore, |file| Ok(image.export(file)?))?;
     println!("{}", image.digest());
     Ok(())
 }

@@ -36,7 +36,7 @@ impl Command {
 /// The files of a project's packages. Unless they are in the cache, there is progress on standard error.
 pub fn dependencies(image: &str, wanted: &Dependencies) -> anyhow::Result<Vec<(String, Installed)>> {
     let (image, mut spinner) = (find_image(image)?, Spinner::default());
-    spinner.work = Some(format!("Installing {}", crate::evidence::shown(&wanted.file)));
+    spinner.work = Some(format!("Installing {}", crate::files::shown(&wanted.file)));
     Ok(Store::open(places::cache()?)?.dependencies(&image, wanted, |progress| spinner.show(progress))?)
 }
 

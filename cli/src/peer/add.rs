@@ -11,7 +11,7 @@ use cloister_policies::{PartyName, source};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
 
 use super::{read_file, show};
-use crate::evidence::{read, write};
+use crate::files::{read, write};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -51,7 +51,12 @@ impl Arguments {
             self.simulate || file.assurance == Assurance::Hardware,
             "this agent runs on simulated hardware, whose host can read everything; pass --simulate to accept that"
         );
-        let own_name = || file.workload.workload().ok()?.policy.agent().name.as_str().parse().ok();
+        let policy = file.workload.workload()?.policy;
+        ensure!(
+            self.simulate || policy.peers().values().all(|peer| !peer.needs.simulated),
+            "this agent has peers that may be on simulated hardware; pass --simulate to accept that"
+        );
+        let own_name = || policy.agent().name.as_str().parse().ok();
         let name =
             self.name.clone().or_else(own_name).context("its name cannot be a party's; choose one with --name")?;
 

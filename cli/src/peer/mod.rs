@@ -12,7 +12,7 @@ use cloister_attestation::{Timestamp, decode_text};
 use cloister_client::peer::{KeptReceipt, PeerFile};
 use cloister_identity::jcs;
 
-use crate::evidence::{read, shown};
+use crate::files::{read, shown};
 use crate::run;
 
 /// A receipt's line holds an envelope, and the tags of that once more.

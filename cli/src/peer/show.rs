@@ -1,7 +1,6 @@
 //! Another owner's agent, in words. All of it comes from the workload that is being approved.
 
 use anyhow::Result;
-use cloister_attestation::Assurance;
 use cloister_client::peer::PeerFile;
 use cloister_policies::Memory;
 
@@ -10,7 +9,7 @@ use crate::grant;
 pub fn describe(file: &PeerFile) -> Result<String> {
     let workload = file.workload.workload()?;
     let (policy, agent) = (&workload.policy, workload.policy.agent());
-    let assurance = if file.assurance == Assurance::Simulated { "SIMULATED hardware" } else { "hardware" };
+    let assurance = file.assurance.in_words();
     let mut lines = vec![("agent", format!("{}, on {assurance}", agent.name)), ("owner", file.owner.to_string())];
     lines.extend(agent.role.iter().map(|role| ("role", role.to_string())));
     lines.extend(policy.purpose().map(|purpose| ("purpose", purpose.to_owned())));
@@ -20,6 +19,9 @@ pub fn describe(file: &PeerFile) -> Result<String> {
     lines.extend([("workload", file.workload.digest().to_string()), ("code", workload.code.to_string())]);
     for (name, party) in policy.parties() {
         let how = match policy.peers().get(name) {
+            Some(peer) if peer.attested && peer.needs.simulated => {
+                format!(", an attested peer of {}, which may be on SIMULATED hardware", peer.owner)
+            }
             Some(peer) if peer.attested => format!(", an attested peer of {}", peer.owner),
             _ if !party.url.origin().is_secure() => ", which its host can read".to_owned(),
             _ if party.ca.is_some() => ", under a CA of its owner's choice".to_owned(),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cloister_policies::source;
 use serde_json::Value;
 
-use crate::evidence::{read, shown};
+use crate::files::{read, shown};
 
 /// They download a server, which no sandbox can.
 const FETCHERS: [&str; 6] = ["npx", "uvx", "bunx", "pipx", "docker", "podman"];

@@ -12,9 +12,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::evidence::{runtime, shown};
+use crate::files::shown;
+use crate::interrupt::runtime;
 use crate::run;
-use crate::verifier::now;
+use crate::values::now;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

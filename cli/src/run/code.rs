@@ -10,7 +10,7 @@ use cloister_protocol::workspace::FOLDER;
 use super::Arguments;
 use super::job::tagged;
 use super::project::Project;
-use crate::evidence::shown;
+use crate::files::shown;
 use crate::{launch, places};
 
 /// Gives the arguments of a script too.

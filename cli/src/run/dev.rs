@@ -1,7 +1,6 @@
 //! `cloister dev`: a verifier, a host and the proxy for sandboxes, in one command.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,10 +17,11 @@ use tokio::net::TcpListener;
 
 use super::{Given, placement, profile};
 use crate::evidence::Sources;
+use crate::files::{Readers, replace};
 use crate::interrupt::Interrupt;
 use crate::owner::verifier_folder;
 use crate::places;
-use crate::verifier::print_json;
+use crate::values::print_json;
 
 const ADDRESSES: &str = "addresses.json";
 const LOCK: &str = "lock";
@@ -166,11 +166,8 @@ impl Addresses {
     }
 }
 
-/// Whole or not at all, and for this user alone.
 fn publish(path: &Path, value: &impl Serialize) -> Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.write_all(&serde_json::to_vec_pretty(value)?)?;
-    Ok(file.persist(path).map(drop)?)
+    replace(path, Readers::ThisUser, |file| Ok(serde_json::to_writer_pretty(file, value)?))
 }
 
 /// Each sandbox takes a connection, and each of its commands another.

@@ -26,7 +26,6 @@ pub fn read_as(arguments: &Arguments, home: &Path, serves: bool, prepare: fn(&mu
         "a server's conversations would share a --workspace; use `cloister run`"
     );
     let project = arguments.project()?;
-    let project = project.as_ref();
     let policy = arguments.policy.as_ref().or(project.map(|project| &project.policy));
     let policy =
         policy.context("name a policy with --policy FILE, or write one for a folder with `cloister init DIR`")?;
@@ -118,22 +117,4 @@ impl clap::builder::TypedValueParser for SecretNameParser {
         let name = text.to_str().and_then(|text| text.parse().ok());
         name.ok_or_else(|| clap::Error::raw(clap::error::ErrorKind::InvalidValue, message))
     }
-}
-
-pub fn mebibytes(text: &str) -> Result<u32, &'static str> {
-    let units = [(&["", "m", "mb", "mib"][..], 1.0), (&["g", "gb", "gib"], 1024.0)];
-    quantity(text, &units).ok_or("write a size such as 256M or 2G")
-}
-
-pub fn seconds(text: &str) -> Result<u64, &'static str> {
-    let units = [(&["", "s", "sec"][..], 1.0), (&["m", "min"], 60.0), (&["h"], 3600.0), (&["d"], 86400.0)];
-    quantity(text, &units).map(u64::from).ok_or("write a time such as 90s, 10m or 2h")
-}
-
-fn quantity(text: &str, units: &[(&[&str], f64)]) -> Option<u32> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let (_, scale) = units.iter().find(|(names, _)| names.contains(&unit))?;
-    let value = (number.trim().parse::<f64>().ok()? * scale).ceil();
-    (1.0..=f64::from(u32::MAX)).contains(&value).then_some(value as u32)
 }

@@ -16,6 +16,7 @@ mod terminal;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use cloister_attestation::{Fingerprint, Tee};
 use cloister_client::{Job, Observer, Owner, Placement};
@@ -24,8 +25,7 @@ use cloister_policies::{Name, Origin, SecretName};
 use cloister_protocol::host_api::Backend;
 use cloister_protocol::owner::{Ending, Outcome};
 
-pub use self::job::mebibytes;
-pub use self::job::{SecretNameParser, seconds, tagged, variables};
+pub use self::job::{SecretNameParser, tagged, variables};
 pub use self::placement::appraisal_policy;
 use self::project::Project;
 pub use self::rehearsal::Rehearsal;
@@ -56,10 +56,10 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR", default_value = "output")]
     output: PathBuf,
     /// The sandbox's memory, such as 256M or 2G. Half of it can hold files [default: 512M]
-    #[arg(long, value_name = "SIZE", value_parser = job::mebibytes)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::values::mebibytes)]
     memory: Option<u32>,
     /// Stop the agent after this long, such as 90s, 10m or 2h [default: 1h, or a year for a server]
-    #[arg(long, value_name = "TIME", value_parser = job::seconds)]
+    #[arg(long, value_name = "TIME", value_parser = crate::values::seconds)]
     timeout: Option<u64>,
     /// Run nothing, and print the digest of this policy and code, for a stored secret's rule
     #[arg(long)]
@@ -75,6 +75,9 @@ pub struct Arguments {
     words: Vec<String>,
     #[command(flatten)]
     sources: Sources,
+    /// Read once, so that an edit cannot mix two versions of it.
+    #[arg(skip)]
+    project: OnceLock<Option<Project>>,
 }
 
 #[derive(clap::Args)]
@@ -129,7 +132,7 @@ pub struct Sandbox {
     #[arg(long, value_name = "FINGERPRINT", requires = "simulate", requires = "host")]
     simulator_root: Vec<Fingerprint>,
     /// Give up on a sandbox that says nothing for this long, its boot included
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = job::seconds)]
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = crate::values::seconds)]
     patience: u64,
 }
 
@@ -137,16 +140,20 @@ pub const USAGE: &str = "cloister run [OPTIONS] --policy FILE SCRIPT [ARG]...\n 
 
 /// A flag outranks the folder's `cloister.toml`.
 impl Arguments {
-    fn project(&self) -> anyhow::Result<Option<Project>> {
-        self.words.first().map_or(Ok(None), |folder| Project::read(Path::new(folder)))
+    fn project(&self) -> anyhow::Result<Option<&Project>> {
+        if self.project.get().is_none() {
+            let _ = self.project.set(self.words.first().map_or(Ok(None), |folder| Project::read(Path::new(folder)))?);
+        }
+        Ok(self.project.get().and_then(Option::as_ref))
     }
 
     fn name(&self) -> anyhow::Result<Option<Name>> {
-        Ok(self.project()?.and_then(|project| project.name))
+        Ok(self.project()?.and_then(|project| project.name.clone()))
     }
 
     pub fn image(&self) -> anyhow::Result<String> {
-        let of_project = self.project()?.and_then(|project| project.image).filter(|_| self.sandbox.image.is_none());
+        let of_project =
+            self.project()?.and_then(|project| project.image.clone()).filter(|_| self.sandbox.image.is_none());
         Ok(of_project.unwrap_or_else(|| self.sandbox.image().to_owned()))
     }
 
@@ -167,7 +174,7 @@ impl Sandbox {
 pub fn export_peer(arguments: &Arguments) -> anyhow::Result<String> {
     let (home, address) = (places::home()?, arguments.door.planned_address()?);
     let job = job::read(arguments, &home, false)?;
-    crate::evidence::runtime()?.block_on(async {
+    crate::interrupt::runtime()?.block_on(async {
         let owner = arguments.verifier.owner(&home, &arguments.sources).await?;
         let (_own_host, placement) = arguments.arrange(&job, &[], &home)?;
         Ok(owner.export_peer(&job, &placement, address).await?)

@@ -47,7 +47,7 @@ impl Site {
         options: &Sandbox,
         (launch, mut expectation): (Launch, Expectation),
     ) -> anyhow::Result<Placement> {
-        expectation.simulated_roots.extend(self.roots.get(&launch.tee.parse()?));
+        expectation.simulator_roots.extend(self.roots.get(&launch.tee.parse()?));
         let mut placement = Placement::new(Host::new(&self.url, &self.token)?, launch, expectation);
         placement.patience = Duration::from_secs(options.patience);
         Ok(placement)
@@ -84,7 +84,7 @@ pub fn plan_for(
         if in_vm { plan.predict(&FirmwareList::in_home(home))? } else { plan.image.predict_process(tee)? };
     let mut expectation = Expectation::new(measurement);
     expectation.policy = appraisal;
-    expectation.simulated_roots.clone_from(&options.simulator_root);
+    expectation.simulator_roots.clone_from(&options.simulator_root);
 
     let launch = Launch {
         image: plan.image.digest().to_string(),

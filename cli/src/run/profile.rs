@@ -9,8 +9,8 @@ use cloister_client::sandboxes::{BASE, Profile};
 use cloister_protocol::host_api::Launch;
 use cloister_verifier::Expectation;
 
+use super::Sandbox;
 use super::placement::{self, Site};
-use super::{Sandbox, job};
 use crate::owner::VerifierOptions;
 use crate::places;
 
@@ -20,7 +20,7 @@ type Planned = BTreeMap<String, (Launch, Expectation)>;
 #[group(id = "place")]
 pub struct Arguments {
     /// Each sandbox's memory, such as 256M or 2G. Half of it can hold files
-    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = job::mebibytes)]
+    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = crate::values::mebibytes)]
     pub memory: u32,
     /// Offer another image as a template. That of --image is called base
     #[arg(long, value_name = "[NAME=]IMAGE")]
@@ -55,7 +55,7 @@ impl Arguments {
 
     /// It holds no token.
     pub fn profile(&self, home: &Path, site: &Site, templates: &BTreeMap<String, Placement>) -> Result<Profile> {
-        let mut profile = Profile::new(home.to_owned(), site.url.clone(), templates);
+        let mut profile = Profile::new(home.to_owned(), crate::places::collateral()?, site.url.clone(), templates);
         profile.verifier = self.verifier.served()?;
         Ok(profile)
     }

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cloister_attestation::without_version;
 use cloister_image::Dependencies;
 use cloister_policies::{Name, SecretName, source};
 use cloister_protocol::workspace::GENERATED;
 use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 
-use super::job::mebibytes;
-use crate::evidence::{read, shown};
+use crate::files::{read, shown};
+use crate::values::mebibytes;
 
 pub const FILE: &str = "cloister.toml";
 pub const POLICY: &str = "policy.toml";
@@ -84,6 +85,7 @@ impl Project {
     fn parse(bytes: &[u8], folder: &Path) -> Result<Self> {
         ensure!(bytes.len() <= source::MAX_SIZE, "it is over the limit of {} bytes", source::MAX_SIZE);
         let text = source::decode(bytes).map_err(|line| anyhow!("line {line} is not UTF-8 text; save it as UTF-8"))?;
+        let text = without_version(&text)?;
         let typed: Typed = toml::from_str(&text).map_err(|error| explain(&error, &text))?;
         if let Some(key) = KEYS.iter().find(|key| typed.env.contains_key(**key)) {
             bail!("`{key}` is below [env], where it would be a variable; move it above that line");

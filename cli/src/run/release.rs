@@ -11,7 +11,7 @@ use cloister_protocol::series::Release;
 use super::{Arguments, job, placement};
 use crate::owner::key_file;
 use crate::places;
-use crate::verifier::print_json;
+use crate::values::print_json;
 
 #[derive(clap::Args)]
 #[command(mut_arg("words", |words| words.required(false)))]

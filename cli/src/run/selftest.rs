@@ -16,7 +16,7 @@ use cloister_protocol::host_api::Launch;
 use cloister_verifier::collateral::Collateral;
 use serde::Serialize;
 
-use super::{Sandbox, job, placement};
+use super::{Sandbox, placement};
 use crate::evidence::Sources;
 use crate::interrupt::{INTERRUPTED, Interrupt};
 use crate::places;
@@ -27,7 +27,7 @@ pub struct Arguments {
     /// Where to write all that was found, for a bug report
     #[arg(long, value_name = "FILE", default_value = "cloister-selftest.json")]
     report: PathBuf,
-    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = job::mebibytes)]
+    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = crate::values::mebibytes)]
     memory: u32,
     #[command(flatten)]
     sandbox: Sandbox,
@@ -101,7 +101,7 @@ impl Report {
         let mut judge = || -> Result<(), Rejection> {
             let evidence = Evidence::from_parts(&self.evidence)?;
             self.reported = evidence.alleged_measurement();
-            let roots = expectation.simulated_roots.iter().copied().fold(Roots::vendors(), Roots::with_simulated);
+            let roots = expectation.simulator_roots.iter().copied().fold(Roots::vendors(), Roots::with_simulated);
             let genuine = Authenticator::new().authenticate(&evidence, &roots, now)?;
             (self.assurance, self.checks) = (Some(genuine.assurance()), genuine.checks().into());
             self.checks.extend_from_slice(expectation.policy.appraise(&genuine, &expected)?.checks());

@@ -11,7 +11,7 @@ use cloister_protocol::RelativePath;
 use cloister_protocol::owner::{Place, Sink};
 
 use super::{Arguments, code};
-use crate::evidence::shown;
+use crate::files::shown;
 
 const FILES_LISTED: usize = 10;
 const PATCH: &str = "workspace.patch";

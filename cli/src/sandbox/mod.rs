@@ -16,8 +16,9 @@ use cloister_protocol::owner::Place;
 use cloister_verifier::api::KeptItem;
 
 use crate::run::dev::Addresses;
-use crate::run::{profile, seconds, tagged, variables};
-use crate::verifier::print_json;
+use crate::run::{profile, tagged, variables};
+use crate::values::print_json;
+use crate::values::seconds;
 
 const MAX_VAULT_FILE: u64 = 16 << 20;
 
@@ -115,7 +116,7 @@ impl Command {
             return arguments.print().map(|()| ExitCode::SUCCESS);
         }
         let Addresses { proxy, api_key, .. } = Addresses::find()?;
-        crate::evidence::runtime()?.block_on(self.perform(Proxied::new(&proxy, &api_key)?))
+        crate::interrupt::runtime()?.block_on(self.perform(Proxied::new(&proxy, &api_key)?))
     }
 
     async fn perform(self, proxy: Proxied) -> Result<ExitCode> {

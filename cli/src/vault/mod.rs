@@ -16,7 +16,7 @@ use cloister_protocol::vault::{Collection, MAX_RECORD};
 use cloister_verifier::api::{GetRecord, ListCollections, PutRecords, RemoveRecords, Shelf, StoredCollection};
 use indicatif::{ProgressBar, ProgressFinish};
 
-use crate::evidence::{read, shown};
+use crate::files::{read, shown};
 use crate::verifier::Desk;
 
 const MAX_FILE: usize = 256 << 20;

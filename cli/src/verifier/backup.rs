@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish};
 
-use crate::audit::replace;
-use crate::evidence::runtime;
+use crate::files::{Readers, replace};
+use crate::interrupt::runtime;
 use crate::owner::VerifierFiles;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ impl Arguments {
     pub fn back_up(self) -> Result<()> {
         let (verifier, progress) =
             (self.files.open()?, ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear));
-        replace(&self.file, move |file| {
+        replace(&self.file, Readers::ThisUser, move |file| {
             let out = progress.wrap_write(BufWriter::new(file.get_ref().try_clone()?));
             Ok(runtime()?.block_on(verifier.back_up(out))?.flush()?)
         })?;

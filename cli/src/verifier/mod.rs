@@ -13,18 +13,18 @@ mod verdicts;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use anyhow::Result;
-use cloister_attestation::Timestamp;
 use cloister_client::VerifierClient;
 use cloister_identity::{SigningKey, keyfile};
 use cloister_verifier::api::{Call, GetResultKeys, RotateResultKey, WhoAmI};
 use serde::Serialize;
 
-use crate::evidence::{Sources, runtime};
+use crate::evidence::Sources;
+use crate::interrupt::runtime;
 use crate::owner::{VerifierOptions, key_file};
 use crate::places;
+use crate::values::print_json;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -187,28 +187,5 @@ impl Desk {
         }
         let mut lines = lines.into_iter().map(|line| line.replace(char::is_control, " "));
         Ok(lines.try_for_each(|line| writeln!(io::stdout(), "{}", line.trim_end()))?)
-    }
-}
-
-pub fn print_json(answer: &impl Serialize) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(answer)?)?)
-}
-
-pub fn now() -> Timestamp {
-    SystemTime::now().into()
-}
-
-/// An instant, a day's start in UTC, or a time from now.
-pub fn when(text: &str) -> Result<Timestamp, &'static str> {
-    let from_now = || crate::run::seconds(text).ok().map(|seconds| now().plus(seconds.cast_signed()));
-    let instant = text.parse().or_else(|_| format!("{}T00:00:00Z", text.trim()).parse()).ok();
-    instant.or_else(from_now).ok_or("write a time such as 90d, 2027-01-31 or 2027-01-31T12:00:00Z")
-}
-
-pub fn expiry(expires: Option<Timestamp>) -> String {
-    match expires {
-        Some(end) if end <= now() => format!("expired {end}"),
-        Some(end) => format!("expires {end}"),
-        None => "current".to_owned(),
     }
 }

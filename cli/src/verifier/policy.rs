@@ -10,7 +10,8 @@ use cloister_verifier::api::{DryRun, GetPolicy, HostVerdict, SetPolicy};
 use indicatif::ProgressBar;
 
 use super::Desk;
-use crate::evidence::{Sources, read, shown};
+use crate::evidence::Sources;
+use crate::files::{read, shown};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

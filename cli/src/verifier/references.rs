@@ -6,8 +6,9 @@ use cloister_image::{LaunchPlan, Shape};
 use cloister_protocol::host_api::Backend;
 use cloister_verifier::api::{AddReference, Call, ExpireReference, ListReferences, Reference, RevokeReference};
 
-use super::{Desk, expiry, when};
+use super::Desk;
 use crate::launch;
+use crate::values::{expiry, when};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

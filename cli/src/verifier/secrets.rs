@@ -14,7 +14,7 @@ use rustls::pki_types::pem::PemObject;
 
 use super::Desk;
 use super::references::Images;
-use crate::evidence::{read, shown};
+use crate::files::{read, shown};
 use crate::owner::read_pem;
 use crate::run::SecretNameParser;
 

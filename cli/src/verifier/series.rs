@@ -8,7 +8,7 @@ use cloister_protocol::series::Release;
 use cloister_verifier::api::{ListReleases, MAX_REQUEST, PublishRelease, Published};
 
 use super::Desk;
-use crate::evidence::{read, shown};
+use crate::files::{read, shown};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -46,7 +46,7 @@ pub struct Arguments {
     #[arg(long, value_name = "ADDRESS")]
     monitor: Option<SocketAddr>,
     /// On SIGTERM or Ctrl-C, take no more runs, and wait this long for the others to end [default: no wait]
-    #[arg(long, value_name = "TIME", value_parser = crate::run::seconds)]
+    #[arg(long, value_name = "TIME", value_parser = crate::values::seconds)]
     drain: Option<u64>,
     /// Let people sign in to the console with OpenID Connect, by these settings
     #[arg(long, value_name = "FILE", env = "CLOISTER_OIDC_FILE")]
@@ -85,7 +85,7 @@ impl Arguments {
             None => None,
         };
         let url = format!("https://{}", listener.local_addr()?);
-        super::print_json(&json!({
+        crate::values::print_json(&json!({
             "url": url,
             "verifier": verifier.did(),
             "pin": certificate.fingerprint(),

@@ -4,7 +4,8 @@ use anyhow::Result;
 use cloister_attestation::Timestamp;
 use cloister_verifier::api::{CreateToken, ListTokens, RevokeToken, Role};
 
-use super::{Desk, expiry, when};
+use super::Desk;
+use crate::values::{expiry, when};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -6,7 +6,8 @@ use anyhow::Result;
 use cloister_identity::Digest;
 use cloister_verifier::api::{GetVerdict, ListVerdicts, Outcome, Repeat, Repeated};
 
-use super::{Desk, print_json};
+use super::Desk;
+use crate::values::print_json;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -6,7 +6,7 @@
 mod front;
 mod replica;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cloister_protocol::owner::{Call, SUBJECT};
@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 
 pub use self::front::Front;
 use self::replica::{Replica, Seat};
+use crate::lock;
 use crate::{Error, Job, Owner, Placement};
 
 /// Stands for the subject until a caller names one.
@@ -124,8 +125,4 @@ impl App {
             changes.changed().await.ok()?;
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

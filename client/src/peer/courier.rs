@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
@@ -24,11 +24,12 @@ use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 
 use super::{KeptReceipt, Line};
+use crate::lock;
+use crate::proxy::TAGS_HEADER;
 use crate::proxy::{Answered, Refused, Upstream};
 use crate::{Error, Owner};
 
 /// A client's tags for one request, in place of the errand's.
-const TAGS_HEADER: &str = "cloister-tags";
 const MAX_IDLE: usize = 32;
 
 /// Whom the proxy calls, and on what terms.
@@ -88,6 +89,9 @@ impl Courier {
 
     async fn deliver(&self, request: Request<Bytes>) -> Result<Answered, Error> {
         let ((mut head, body), Shared { owner, errand, origin, .. }) = (request.into_parts(), &*self.0);
+        if head.headers.get_all(TAGS_HEADER).iter().count() > 1 {
+            return Err(Error::Tags("their header is repeated; put them all in one".into()));
+        }
         let label = match head.headers.remove(TAGS_HEADER) {
             Some(tags) => parse_tags(&tags)?,
             None if head.method == Method::GET
@@ -252,8 +256,4 @@ impl Upstream for Courier {
 fn parse_tags(header: &HeaderValue) -> Result<Label, Error> {
     let text = header.to_str().map_err(|_| Error::Tags("they are not ASCII text".into()))?;
     text.split(',').map(|tag| tag.trim().parse::<Tag>().map_err(|why| Error::Tags(why.to_string()))).collect()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

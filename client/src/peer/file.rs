@@ -67,7 +67,7 @@ impl Owner {
             address,
             assurance: if placement.launch.simulate { Assurance::Simulated } else { Assurance::Hardware },
             images: vec![placement.expectation.measurement],
-            simulator_roots: placement.expectation.simulated_roots.clone(),
+            simulator_roots: placement.expectation.simulator_roots.clone(),
             tags: own.map(Tag::category).collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
             workload: Outline::of(&job.workload()),
             edition: self.edition_of(&job.workload()).await?,

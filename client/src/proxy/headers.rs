@@ -29,7 +29,9 @@ pub fn prepare_reply(reply: Response<Body>, base_url: &str) -> Result<Response<B
 
     // A client that followed a redirect would send its data where nothing has been attested.
     let Some(location) = headers.remove(LOCATION) else { return Ok(reply) };
-    let path = location.to_str().ok().filter(|path| path.starts_with('/') && !path.starts_with("//"));
+    // Browsers read a backslash as a slash, and skip tabs.
+    let is_own = |path: &&str| path.starts_with('/') && !path.starts_with("//") && !path.contains(['\\', '\t']);
+    let path = location.to_str().ok().filter(is_own);
     match path.and_then(|path| format!("{base_url}{path}").try_into().ok()) {
         Some(moved) => drop(headers.insert(LOCATION, moved)),
         None if head.status.is_redirection() => {
@@ -39,4 +41,21 @@ pub fn prepare_reply(reply: Response<Body>, base_url: &str) -> Result<Response<B
         None => {}
     }
     Ok(reply)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_redirect_to_the_agents_own_path_passes() {
+        let passes = |location: &str| {
+            let reply = Response::builder().status(307).header(LOCATION, location).body(Body::default());
+            prepare_reply(reply.unwrap(), "").is_ok()
+        };
+        assert!(passes("/moved?a=b"));
+        for elsewhere in ["https://a.test/", "//a.test", "/\\a.test", "/\t/a.test", "a.test"] {
+            assert!(!passes(elsewhere), "{elsewhere:?}");
+        }
+    }
 }

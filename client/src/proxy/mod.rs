@@ -31,6 +31,8 @@ use self::guard::Guard;
 pub use self::upstream::{Answered, Body, Refused, Upstream};
 
 /// The most bytes in a request, and in a reply that has to be read whole.
+/// In which a client says what data its request holds.
+pub(crate) const TAGS_HEADER: &str = "cloister-tags";
 const MAX_BODY: usize = 16 << 20;
 
 pub struct Proxy<U> {

@@ -15,7 +15,7 @@ use cloister_verifier::api::{KeptItem, ListKept, Problem, RemoveKept};
 use futures_util::future::join_all;
 
 use super::shelf::Record;
-use super::{About, Fleet, Life, Pause, Running, Sandboxes, State, lock, new_id, now};
+use super::{About, Life, Pause, Roster, Running, Sandboxes, State, lock, new_id, now};
 use crate::{Error, Placement};
 
 impl Sandboxes {
@@ -32,7 +32,7 @@ impl Sandboxes {
     }
 }
 
-impl Fleet {
+impl Roster {
     pub(super) async fn pause(&self, id: &Name, how: Pause) -> Result<About, Error> {
         let Some(running) = self.running(id) else { return Ok(self.paused(id)?.about) };
         if how != Pause::Short {

@@ -15,7 +15,7 @@ use cloister_protocol::{Failure, RelativePath};
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::volumes::Held;
-use super::{Fleet, Orders, after};
+use super::{Orders, Roster, after};
 use crate::session::{Ready, Tether};
 use crate::{Error, Job, Observer, Placement};
 
@@ -49,7 +49,7 @@ struct Witness(Option<oneshot::Sender<Verdict>>);
 
 impl Life {
     pub async fn start(
-        fleet: Arc<Fleet>,
+        roster: Arc<Roster>,
         (placement, host_id): (Placement, String),
         job: Job,
         (held, state): (Held, Option<Name>),
@@ -62,8 +62,8 @@ impl Life {
         let task = tokio::spawn(async move {
             let (placement, id, halted, shared) = own;
             let (tether, mut witness) =
-                (Tether { opens, shelf: Some(&fleet.shelf), halted, ready }, Witness(Some(attested)));
-            let mut outcome = fleet
+                (Tether { opens, shelf: Some(&roster.shelf), halted, ready }, Witness(Some(attested)));
+            let mut outcome = roster
                 .owner
                 .attend((&placement, &id), &job, &mut witness, pin!(shared.stop.notified()), Some(tether))
                 .await;

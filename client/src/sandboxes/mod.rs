@@ -14,7 +14,7 @@ mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
 use cloister_attestation::Timestamp;
@@ -33,6 +33,7 @@ pub use self::profile::{Profile, ServedVerifier, Template};
 pub(crate) use self::requests::{ORDERS_PROTOCOL, REQUESTS_PATH};
 pub use self::requests::{Proxied, Request};
 pub(crate) use self::shelf::Shelf;
+use crate::lock;
 use crate::{Error, Item, Job, Owner, Placement};
 
 /// The template of a [`Wish`] that names none.
@@ -45,9 +46,9 @@ const REMEMBERED: usize = 256;
 
 /// One owner's sandboxes of one workload. Clones share them.
 #[derive(Clone)]
-pub struct Sandboxes(Arc<Fleet>);
+pub struct Sandboxes(Arc<Roster>);
 
-struct Fleet {
+struct Roster {
     owner: Owner,
     job: Job,
     templates: BTreeMap<String, Placement>,
@@ -139,12 +140,12 @@ impl Sandboxes {
             return Err(Error::Unusable("a sandbox that takes orders has no command of its own".into()));
         }
         let (shelf, (running, turns, holders, gone)) = (Shelf::open(folder)?, Default::default());
-        Ok(Self(Arc::new(Fleet { owner, job, templates, shelf, running, turns, holders, gone })))
+        Ok(Self(Arc::new(Roster { owner, job, templates, shelf, running, turns, holders, gone })))
     }
 
     pub async fn create(&self, wish: Wish) -> Result<About, Error> {
         let id = new_id();
-        self.in_turn(id.as_str(), async move |fleet, id| fleet.create(id, wish).await).await
+        self.in_turn(id.as_str(), async move |roster, id| roster.create(id, wish).await).await
     }
 
     /// The oldest first.
@@ -170,22 +171,22 @@ impl Sandboxes {
 
     /// A long pause is on disk when this returns. One that is in force already stays as it is.
     pub async fn pause(&self, id: &str, how: Pause) -> Result<About, Error> {
-        self.in_turn(id, async move |fleet, id| fleet.pause(&id, how).await).await
+        self.in_turn(id, async move |roster, id| roster.pause(&id, how).await).await
     }
 
     /// A sandbox that is running only gets more time, if it has less than that.
     pub async fn resume(&self, id: &str, seconds: Option<u64>) -> Result<About, Error> {
-        self.in_turn(id, async move |fleet, id| fleet.resume(&id, seconds).await).await
+        self.in_turn(id, async move |roster, id| roster.resume(&id, seconds).await).await
     }
 
     /// A copy that cannot be started stays paused.
     pub async fn fork(&self, id: &str, count: usize, seconds: Option<u64>) -> Result<Vec<About>, Error> {
-        self.in_turn(id, async move |fleet, id| fleet.fork(&id, count, seconds).await).await
+        self.in_turn(id, async move |roster, id| roster.fork(&id, count, seconds).await).await
     }
 
     /// Its volumes are on disk as they now are when this returns. Pausing and killing it do the same.
     pub async fn save(&self, id: &str) -> Result<(), Error> {
-        self.in_turn(id, async |fleet, id| fleet.save(&*fleet.awake(&id)?).await).await
+        self.in_turn(id, async |roster, id| roster.save(&*roster.awake(&id)?).await).await
     }
 
     /// It is due this long from now, or when it has run for as long as a sandbox can.
@@ -198,7 +199,7 @@ impl Sandboxes {
     }
 
     pub async fn kill(&self, id: &str) -> Result<(), Error> {
-        self.in_turn(id, async |fleet, id| fleet.kill(&id).await).await
+        self.in_turn(id, async |roster, id| roster.kill(&id).await).await
     }
 
     /// Treats every running sandbox as due, and gives those that could not be paused or saved.
@@ -206,9 +207,9 @@ impl Sandboxes {
         let ids: Vec<_> = lock(&self.0.running).keys().cloned().collect();
         let closings = ids.into_iter().map(async |id| {
             let closed = self
-                .in_turn(id.as_str(), async |fleet, id| {
-                    let expired = fleet.expire(&id).await;
-                    if fleet.running(&id).is_some() { expired.and(fleet.kill(&id).await) } else { expired }
+                .in_turn(id.as_str(), async |roster, id| {
+                    let expired = roster.expire(&id).await;
+                    if roster.running(&id).is_some() { expired.and(roster.kill(&id).await) } else { expired }
                 })
                 .await;
             closed.err().map(|error| (id, error))
@@ -229,18 +230,18 @@ impl Sandboxes {
     async fn in_turn<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
         &self,
         id: &str,
-        change: impl FnOnce(Arc<Fleet>, Name) -> F + Send + 'static,
+        change: impl FnOnce(Arc<Roster>, Name) -> F + Send + 'static,
     ) -> Result<T, Error> {
-        let (fleet, (id, turn)) = (self.0.clone(), self.0.turn(id).await?);
+        let (roster, (id, turn)) = (self.0.clone(), self.0.turn(id).await?);
         let task = tokio::spawn(async move {
             let _turn = turn;
-            change(fleet, id).await
+            change(roster, id).await
         });
         task.await.map_err(|_| Error::Interrupted)?
     }
 }
 
-impl Fleet {
+impl Roster {
     async fn create(self: &Arc<Self>, id: Name, wish: Wish) -> Result<About, Error> {
         let Wish { template, environment, parameters, vault, volumes, metadata, seconds, pauses_when_due } = wish;
         let (template, due) = (template.unwrap_or_else(|| BASE.into()), self.due(seconds)?);
@@ -281,27 +282,27 @@ impl Fleet {
         let about = About { due: about.due.min(life.last_moment), ..about };
         let running = Arc::new(Running { about: watch::Sender::new(about.clone()), life });
         lock(&self.running).insert(about.id.clone(), running.clone());
-        let (fleet, id) = (self.clone(), about.id.clone());
+        let (roster, id) = (self.clone(), about.id.clone());
         tokio::spawn(async move {
-            let is_current = || fleet.running(&id).is_some_and(|current| Arc::ptr_eq(&current, &running));
+            let is_current = || roster.running(&id).is_some_and(|current| Arc::ptr_eq(&current, &running));
             let why = loop {
                 let ended = tokio::select! {
                     ended = running.life.ended() => Some(ended),
                     () = running.is_due() => None,
                 };
-                let _turn = fleet.turn(id.as_str()).await;
+                let _turn = roster.turn(id.as_str()).await;
                 match ended {
                     _ if !is_current() => return,
                     Some(why) => break why,
                     None if running.about().due > now() => {}
-                    None => match fleet.expire(&id).await {
+                    None => match roster.expire(&id).await {
                         Err(_) if is_current() => running.about.send_modify(|about| about.due = after(RETRY_SECONDS)),
                         ended => break ended.map_or_else(|error| error.to_string(), |()| "its time was up".into()),
                     },
                 }
             };
-            lock(&fleet.running).retain(|_, current| !Arc::ptr_eq(current, &running));
-            let mut gone = lock(&fleet.gone);
+            lock(&roster.running).retain(|_, current| !Arc::ptr_eq(current, &running));
+            let mut gone = lock(&roster.gone);
             gone.truncate(REMEMBERED);
             gone.push_front((id.clone(), why));
         });
@@ -384,8 +385,4 @@ fn now() -> Timestamp {
 
 fn after(seconds: u64) -> Timestamp {
     (SystemTime::now() + Duration::from_secs(seconds)).into()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

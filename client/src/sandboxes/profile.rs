@@ -23,6 +23,8 @@ pub struct Profile {
     format: u32,
     /// It has the owner's key, what is kept and, if none is named, the verifier.
     pub home: PathBuf,
+    /// The cache of vendors' collateral, for the home's verifier.
+    pub collateral: PathBuf,
     pub host: String,
     /// Otherwise it is in `CLOISTER_HOST_TOKEN`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -57,10 +59,10 @@ impl ServedVerifier {
 }
 
 impl Profile {
-    pub fn new(home: PathBuf, host: String, templates: &BTreeMap<String, Placement>) -> Self {
+    pub fn new(home: PathBuf, collateral: PathBuf, host: String, templates: &BTreeMap<String, Placement>) -> Self {
         let template = |it: &Placement| Template { launch: it.launch.clone(), expectation: it.expectation.clone() };
         let templates = templates.iter().map(|(name, placement)| (name.clone(), template(placement))).collect();
-        Self { format: FORMAT, home, host, host_token: None, verifier: None, templates }
+        Self { format: FORMAT, home, collateral, host, host_token: None, verifier: None, templates }
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
@@ -80,6 +82,11 @@ impl Profile {
         self.templates.values().map(|template| template.launch.memory_mib).max().unwrap_or_default()
     }
 
+    /// Where a home keeps its owner's key.
+    pub fn key_file(home: &Path) -> PathBuf {
+        home.join("owner.key")
+    }
+
     /// Where a home keeps the paused sandboxes and the volumes.
     pub fn shelf(home: &Path) -> PathBuf {
         home.join("kept")
@@ -87,7 +94,7 @@ impl Profile {
 
     /// A profile for simulated hardware is refused without `simulate`.
     pub async fn connect(self, job: Job, simulate: bool) -> Result<Sandboxes, Error> {
-        let is_simulated = |it: &Template| it.launch.simulate || !it.expectation.simulated_roots.is_empty();
+        let is_simulated = |it: &Template| it.launch.simulate || !it.expectation.simulator_roots.is_empty();
         if !simulate && self.templates.values().any(is_simulated) {
             return Err(Error::Unusable(
                 "the profile is for simulated hardware, whose host can read everything; to accept that, set simulate"
@@ -95,15 +102,15 @@ impl Profile {
             ));
         }
         let unusable = |cause: &dyn std::error::Error| Error::Unusable(cause.to_string());
-        let key = keyfile::signing_key(&self.home.join("owner.key")).map_err(|cause| unusable(&cause))?;
+        let key = keyfile::signing_key(&Self::key_file(&self.home)).map_err(|cause| unusable(&cause))?;
         let verifier = match self.verifier {
             Some(served) => served.client(&token("CLOISTER_VERIFIER_TOKEN")?)?,
             None => {
-                let verifier = Storage::of_home(&self.home).and_then(|storage| Verifier::open(&storage));
+                let verifier = Storage::of_home(&self.home).and_then(|storage| Verifier::open_at_home(&storage));
                 let verifier = verifier
                     .map_err(|cause| unusable(&cause))?
                     .with_simulation(simulate)
-                    .with_collateral(Collateral::new(Settings::new(self.home.join("collateral"))));
+                    .with_collateral(Collateral::new(Settings::new(self.collateral)));
                 let verifier = VerifierClient::embedded(Service::new(verifier, Limits::default()), "local");
                 verifier.enrol(&key, None).await?;
                 verifier

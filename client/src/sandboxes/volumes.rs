@@ -6,16 +6,16 @@ use std::sync::Arc;
 use cloister_policies::Name;
 use cloister_protocol::kept::MAX_VOLUMES;
 
-use super::{Fleet, lock};
+use super::{Roster, lock};
 use crate::Error;
 
 /// They are free again when this is dropped.
 pub struct Held {
-    fleet: Arc<Fleet>,
+    roster: Arc<Roster>,
     pub volumes: BTreeSet<Name>,
 }
 
-impl Fleet {
+impl Roster {
     pub(super) fn hold(self: &Arc<Self>, volumes: &BTreeSet<Name>, holder: &Name) -> Result<Held, Error> {
         if volumes.len() > MAX_VOLUMES {
             return Err(Error::Unusable(format!("a sandbox has {MAX_VOLUMES} volumes at most")));
@@ -25,12 +25,12 @@ impl Fleet {
             return Err(Error::Unusable(format!("the sandbox {id} has the volume {volume}; pause or kill it first")));
         }
         holders.extend(volumes.iter().map(|volume| (volume.clone(), holder.clone())));
-        Ok(Held { fleet: self.clone(), volumes: volumes.clone() })
+        Ok(Held { roster: self.clone(), volumes: volumes.clone() })
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        lock(&self.fleet.holders).retain(|volume, _| !self.volumes.contains(volume));
+        lock(&self.roster.holders).retain(|volume, _| !self.volumes.contains(volume));
     }
 }

@@ -82,6 +82,8 @@ pub enum Error {
     NeedsArchive,
     #[error("an image of your own needs a name; put `name = \"...\"` in its recipe, or give --name")]
     Unnamed,
+    #[error("only the plain image of this very release can be the default; give this one another --name")]
+    NotDefault,
 }
 
 /// Says which file an I/O error was about.

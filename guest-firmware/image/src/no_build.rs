@@ -14,6 +14,10 @@ pub fn default_image(_: &Store, _: &mut dyn FnMut(Progress)) -> Result<Image> {
     Err(Error::CannotBuildHere)
 }
 
+pub fn make_default(_: &Store, _: &Image) -> Result<()> {
+    Err(Error::NotDefault)
+}
+
 pub fn dependencies(
     _: &Store,
     _: &Image,

@@ -52,6 +52,7 @@ impl Recipe {
     fn parse(bytes: &[u8], folder: &Path) -> Result<Self, String> {
         let text = decode_text(bytes).ok_or("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = cloister_attestation::without_version(&text).map_err(|other| other.to_string())?;
         let typed: Typed = toml::from_str(&text).map_err(|error| explain(&error, &text))?;
         let name = typed.name.map(|name| name.trim().to_owned());
         name.as_deref().map(check_name).transpose().map_err(|error| error.to_string())?;

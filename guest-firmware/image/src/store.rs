@@ -121,7 +121,11 @@ impl Store {
         self.digests()?.into_iter().map(|digest| Ok((self.get(digest)?, names_of(digest)))).collect()
     }
 
+    /// [`DEFAULT`] can name only an image that this Cloister could have built as its default.
     pub fn set_name(&self, name: &str, image: &Image) -> Result<()> {
+        if name == DEFAULT {
+            return build::make_default(self, image);
+        }
         check_name(name)?;
         files::replace(&self.path("names").join(name), image.digest().to_string().as_bytes())
     }

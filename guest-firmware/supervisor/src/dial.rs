@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{CertificateError, ClientConfig, RootCertStore};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio_rustls::TlsConnector;
@@ -42,7 +42,7 @@ type Latest = Option<Result<Arc<CertifiedKey>, String>>;
 
 /// The client certificate with which a connection was made, if any.
 #[derive(Default)]
-pub struct Shown(Option<watch::Receiver<Latest>>);
+pub struct ClientCertificate(Option<watch::Receiver<Latest>>);
 
 pub struct Connection {
     pub stream: Box<dyn Duplex>,
@@ -66,14 +66,14 @@ impl Dialer {
         &self,
         (name, party): (&PartyName, &Party),
         offer_http2: bool,
-    ) -> io::Result<(Connection, Shown)> {
-        let (mut certificate, mut shown) = (None, Shown::default());
+    ) -> io::Result<(Connection, ClientCertificate)> {
+        let (mut certificate, mut shown) = (None, ClientCertificate::default());
         if party.identity.is_some() {
             let none = || io::Error::other("the sandbox has no X.509-SVID");
             let mut source = lock(&self.certificates).get(name).cloned().ok_or_else(none)?;
             let latest = source.wait_for(Option::is_some).await.ok().and_then(|latest| latest.clone());
             certificate = Some(latest.ok_or_else(none)?.map_err(io::Error::other)?);
-            shown = Shown(Some(source));
+            shown = ClientCertificate(Some(source));
         }
         Ok((self.connect_with(party.url.origin(), party.ca.as_deref(), offer_http2, certificate).await?, shown))
     }
@@ -107,7 +107,7 @@ impl Dialer {
             config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate));
             connector = Arc::new(config).into();
         }
-        let secured = connector.with_alpn(protocols).connect(name, stream).await;
+        let secured = connector.with_alpn(protocols).connect(name, stream).await.map_err(without_names);
         let secured = secured.step("secure the connection (a private CA goes in the party's `ca`)")?;
         Ok(Connection { is_http2: secured.get_ref().1.alpn_protocol() == Some(b"h2"), stream: Box::new(secured) })
     }
@@ -133,10 +133,20 @@ impl Dialer {
     }
 }
 
-impl Shown {
+impl ClientCertificate {
     /// A connection that was kept past then would outlive its certificate.
     pub fn is_replaced(&self) -> bool {
         self.0.as_ref().is_some_and(|source| source.has_changed().unwrap_or(true))
+    }
+}
+
+/// Whoever answered chose the names in its certificate, and the agent is shown this error.
+fn without_names(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => {
+            io::Error::other("invalid peer certificate: it is not valid for this name")
+        }
+        _ => error,
     }
 }
 

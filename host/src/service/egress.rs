@@ -2,17 +2,22 @@
 //! by the supervisor.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use cloister_protocol::link::Undialled;
 use ipnet::IpNet;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 
 use super::Proxy;
+use super::blocking;
 
+/// Each takes one of the threads that all tenants share, for as long as a name server likes.
+const MAX_LOOKUPS: usize = 4;
 const DIAL_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Special-purpose ranges of IPv4, and those inside IPv6's global range that can tunnel to them.
@@ -54,11 +59,12 @@ pub struct InvalidAllowance;
 pub struct Egress {
     allowances: Vec<Allowance>,
     proxy: Option<Proxy>,
+    lookups: Arc<Semaphore>,
 }
 
 impl Egress {
     pub fn new(allowances: &[Allowance], proxy: Option<Proxy>) -> Self {
-        Self { allowances: allowances.to_vec(), proxy }
+        Self { allowances: allowances.to_vec(), proxy, lookups: Semaphore::new(MAX_LOOKUPS).into() }
     }
 
     /// Connects to the very addresses that were judged, so that a name cannot change its answer in between. A proxy
@@ -68,7 +74,7 @@ impl Egress {
         if let Some(proxy) = proxy.filter(|_| self.is_named(host, port)) {
             return patiently(proxy.tunnel(host, port)).await;
         }
-        let resolved = lookup_host((host, port)).await.map_err(|_| Undialled::Unresolved)?;
+        let resolved = self.resolve(host, port).await.ok_or(Undialled::Unresolved)?;
         let mut outcome = Err(Undialled::NotAllowed);
         for address in resolved.filter(|address| self.permits(host, *address)) {
             let ip = address.ip().to_string();
@@ -92,6 +98,12 @@ impl Egress {
                 .allowances
                 .iter()
                 .any(|allowance| matches!(allowance, Allowance::Range(range) if range.contains(&ip)))
+    }
+
+    /// Its place is held until the lookup really ends, even if nobody waits for it.
+    async fn resolve(&self, host: &str, port: u16) -> Option<impl Iterator<Item = SocketAddr> + use<>> {
+        let (place, name) = (self.lookups.clone().acquire_owned().await, host.to_owned());
+        blocking(move || place.ok().and_then(|_place| (name, port).to_socket_addrs().ok())).await
     }
 
     fn is_named(&self, name: &str, wanted: u16) -> bool {
@@ -152,8 +164,8 @@ mod tests {
 
     /// Only judges: nothing is dialled.
     fn permits(allowed: &[&str], name: &str, address: &str) -> bool {
-        let allowances = allowed.iter().map(|text| text.parse().unwrap()).collect();
-        Egress { allowances, proxy: None }.permits(name, address.parse().unwrap())
+        let allowances: Vec<_> = allowed.iter().map(|text| text.parse().unwrap()).collect();
+        Egress::new(&allowances, None).permits(name, address.parse().unwrap())
     }
 
     #[test]

@@ -23,6 +23,7 @@ const MAX_REQUESTS: usize = 384;
 /// What one guest's requests are answered from.
 pub struct Relay {
     pub config: Arc<Config>,
+    pub egress: Egress,
     pub simulated: Option<Measurement>,
     pub meter: Meter,
 }
@@ -73,7 +74,7 @@ impl Relay {
         match frame::read_at_most(&mut guest, MAX_PURPOSE).await? {
             ToHost::Simulate(report_data) => frame::write(&mut guest, &self.evidence(report_data)).await,
             ToHost::Dial { host, port } => {
-                let dialled = Egress::new(&self.config.allow, self.config.proxy.clone()).dial(&host, port).await;
+                let dialled = self.egress.dial(&host, port).await;
                 frame::write(&mut guest, &dialled.as_ref().map(|_| ())).await?;
                 let party = dialled.map_err(io::Error::other)?;
                 self.join(guest, party, [|it| &mut it.bytes_from_parties, |it| &mut it.bytes_to_parties]).await;

@@ -23,7 +23,7 @@ use super::meter::Meter;
 use super::monitor::Monitor;
 use super::relay::Relay;
 use super::tree::Tree;
-use super::{Refusal, blocking};
+use super::{Egress, Refusal, blocking};
 use crate::vm::Vm;
 
 /// A guest that has closed its link is on its way out, and its own exit says more than a kill would.
@@ -79,9 +79,11 @@ impl Sandbox {
         let Machine { launch, process, link, monitor, simulated, group } = machine;
         let (id, exit) = watch_for_exit(&process).map_err(Refusal::cannot("watch the sandbox"))?;
         let tree = Arc::new(Tree::new(id));
+        let config = launcher.config().clone();
+        let egress = Egress::new(&config.allow, config.proxy.clone());
         let sandbox = Arc::new(Self {
             launch,
-            relay: Arc::new(Relay { config: launcher.config().clone(), simulated, meter: Meter::new(tree.clone()) }),
+            relay: Arc::new(Relay { config, egress, simulated, meter: Meter::new(tree.clone()) }),
             tree,
             phase: watch::Sender::new(Phase::Changing),
             monitor: Mutex::new(monitor),

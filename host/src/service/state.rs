@@ -55,9 +55,10 @@ impl State {
             fs::set_permissions(&path, Permissions::from_mode(0o700))?;
             let open = File::open(&path)?;
             open.try_lock().map_err(|_| io::Error::other("another host is using it"))?;
-            for file in files(&path)?.iter().filter(|file| !is_whole(file)) {
-                fs::remove_file(file)?;
-            }
+            let all = files(&path)?;
+            // Before anything is removed, since a newer format may lay its files out in another way.
+            all.iter().filter(|file| is_description(file)).try_for_each(|file| describe(file).map(drop))?;
+            all.iter().filter(|file| !is_whole(file)).try_for_each(fs::remove_file)?;
             Ok(Self(Some(Folder { path, open })))
         };
         take().map_err(|cause| UnusableState { folder: folder.into(), cause })
@@ -66,15 +67,10 @@ impl State {
     pub(super) fn load(&self) -> io::Result<Vec<(String, Description, File)>> {
         let Some(folder) = &self.0 else { return Ok(Vec::new()) };
         let load = |path: PathBuf| {
-            let description = serde_json::from_slice::<Description>(&fs::read(&path)?).ok();
-            let description = description.filter(|description| description.version == FORMAT).ok_or_else(|| {
-                let path = path.display();
-                io::Error::other(format!("{path} is damaged, or from a newer Cloister; delete it, or upgrade"))
-            })?;
             let id = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            Ok((id, description, File::open(path.with_extension("vm"))?))
+            Ok((id, describe(&path)?, File::open(path.with_extension("vm"))?))
         };
-        files(&folder.path)?.into_iter().filter(|path| path.extension() == Some("json".as_ref())).map(load).collect()
+        files(&folder.path)?.into_iter().filter(|path| is_description(path)).map(load).collect()
     }
 
     /// A file that is gone once it is closed.
@@ -119,6 +115,17 @@ fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let ours = |path: &PathBuf| path.extension().is_some_and(|it| it == "vm" || it == "json" || it == "partial");
     let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     Ok(paths.into_iter().filter(ours).collect())
+}
+
+fn describe(path: &Path) -> io::Result<Description> {
+    let description = serde_json::from_slice::<Description>(&fs::read(path)?).ok();
+    description.filter(|description| description.version == FORMAT).ok_or_else(|| {
+        io::Error::other(format!("{} is damaged, or from a newer Cloister; delete it, or upgrade", path.display()))
+    })
+}
+
+fn is_description(file: &Path) -> bool {
+    file.extension() == Some("json".as_ref())
 }
 
 fn is_whole(file: &Path) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use aws_lc_rs::digest::{SHA256, digest};
+use cloister_attestation::{OtherVersion, without_version};
 use serde::Deserialize;
 
 use super::Quota;
@@ -28,6 +29,8 @@ pub(super) type TokenHash = [u8; 32];
 pub enum InvalidTenants {
     #[error("{0}; each [NAME] has token_sha256, sandboxes, memory_mib and snapshots")]
     Malformed(String),
+    #[error(transparent)]
+    Version(#[from] OtherVersion),
     #[error("{0:?} cannot name a tenant; use up to {MAX_NAME} letters, digits, - and _, and not \"{OPERATOR}\"")]
     Name(String),
     #[error("the token of {0} is empty or also another's; give each tenant a token of its own")]
@@ -46,8 +49,8 @@ struct Entry {
 
 impl Tenants {
     pub fn from_toml(text: &str) -> Result<Self, InvalidTenants> {
-        let entries: BTreeMap<String, Entry> =
-            toml::from_str(text).map_err(|error| InvalidTenants::Malformed(error.message().to_owned()))?;
+        let entries: BTreeMap<String, Entry> = toml::from_str(&without_version(text)?)
+            .map_err(|error| InvalidTenants::Malformed(error.message().to_owned()))?;
         let mut tokens = HashSet::from([hash(b"")]);
         let check = |(name, Entry { token_sha256: token, sandboxes, memory_mib, snapshots }): (String, Entry)| {
             let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));

@@ -174,45 +174,4 @@ fn session<Data>(connection: &ConnectionCommon<Data>) -> io::Result<(Did, Binder
 }
 
 #[cfg(test)]
-mod tests {
-    use tokio::io::DuplexStream;
-
-    use super::*;
-    use crate::Signed;
-
-    async fn meet(owner: &SigningKey, sandbox: &SigningKey) -> (Offer<DuplexStream>, Binding) {
-        let (near, far) = tokio::io::duplex(1 << 16);
-        let attest = async { accept(far, sandbox, None).await?.answer(vec![Blob(vec![1])]).await };
-        let (offer, channel) = tokio::try_join!(connect(near, owner), attest).unwrap();
-        (offer, *channel.binding())
-    }
-
-    fn accepts(offer: Offer<DuplexStream>, judged: Binding) -> bool {
-        let verifier = SigningKey::generate();
-        let verdict = Verdict {
-            sandbox: judged.attester,
-            report_data: judged.report_data(),
-            measurement: String::new(),
-            assurance: "simulated".into(),
-            issued: 0,
-        };
-        offer.accept(&Signed::new(verdict, &verifier).verify(&verifier.did()).unwrap()).is_ok()
-    }
-
-    #[tokio::test]
-    async fn a_verdict_opens_only_the_connection_that_it_is_about() {
-        let (owner, sandbox) = (SigningKey::generate(), SigningKey::generate());
-        let (offer, earlier) = meet(&owner, &sandbox).await;
-        assert_eq!((earlier.attester, earlier.audience), (sandbox.did(), owner.did()));
-        assert!(accepts(offer, earlier));
-
-        let (offer, _) = meet(&owner, &sandbox).await;
-        assert!(!accepts(offer, earlier), "replayed");
-
-        let (offer, this) = meet(&owner, &sandbox).await;
-        assert!(!accepts(offer, Binding { attester: this.audience, audience: this.attester, ..this }), "reflected");
-
-        let (offer, this) = meet(&owner, &sandbox).await;
-        assert!(!accepts(offer, Binding { claim: Some(Digest::of(b"another's")), ..this }), "hides a claim");
-    }
-}
+mod tests;

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use self::gaps::Gaps;
 use self::replay::Replay;
-pub use self::report::{Fault, Finding, Handover, PeerReport, Report, RunReport, Trust, TurnedAway};
+pub use self::report::{Fault, Finding, Handover, PeerReport, Report, RunReport, Strictness, Trust, TurnedAway};
 pub use self::row::{Concern, Row};
 use self::search::Search;
 pub use self::search::{Fact, Query, Verdict};
@@ -51,6 +51,9 @@ impl Auditor {
             if trust.as_ref().is_some_and(|trust| trust.verifier != header.verifier) {
                 return Err(Fault::OtherVerifier(header.verifier));
             }
+            if trust.as_ref().and_then(|trust| trust.owner.as_ref()).is_some_and(|owner| *owner != header.owner) {
+                return Err(Fault::OtherOwner(header.owner));
+            }
             let pinned = trust.as_ref().and_then(|trust| trust.checkpoint.as_deref());
             let awaited = pinned.map(|note| Checkpoint::verify(note, &header.owner, &header.verifier)).transpose();
             Ok((awaited.map_err(|_| Fault::BadPinnedCheckpoint)?, header))
@@ -62,6 +65,13 @@ impl Auditor {
         read.update(first_line);
         let gaps = Gaps::new(header.scope);
         Ok(Self { header, trust, awaited, replay, gaps, tree: Tree::default(), read, lines: 1, checkpoint: None })
+    }
+
+    /// Before the first entry. Without it, [`Strictness::PrivateMemory`] applies.
+    #[must_use]
+    pub fn demanding(mut self, strictness: Strictness) -> Self {
+        self.replay.strictness = strictness;
+        self
     }
 
     /// Before the first entry. The answer is in the report, so none comes from a bundle that is refused.

@@ -7,13 +7,14 @@ use cloister_attestation::{
 };
 use cloister_identity::{Did, Signed};
 use cloister_policies::SecretName;
+use cloister_protocol::outline::Outline;
 use cloister_protocol::workload::Claimed;
 use cloister_protocol::{peer, record};
 
 use super::search::Search;
 use super::standing::Standing;
 use super::trace::Trace;
-use super::{Fault, Handover, PeerReport, RunReport, TurnedAway};
+use super::{Fault, Handover, PeerReport, RunReport, Strictness, TurnedAway};
 use crate::{Acquaintance, Breach, Entry, Event, Launch, Run};
 
 pub struct Replay {
@@ -33,6 +34,7 @@ pub struct Replay {
     handovers: Vec<Handover>,
     turned_away: Vec<TurnedAway>,
     own_appraisal_policy: bool,
+    pub strictness: Strictness,
     pub search: Option<Search>,
     pub trace: Option<Trace>,
 }
@@ -63,6 +65,7 @@ impl Replay {
             handovers: Vec::new(),
             turned_away: Vec::new(),
             own_appraisal_policy: false,
+            strictness: Strictness::PrivateMemory,
             search: None,
             trace: None,
         }
@@ -122,7 +125,7 @@ impl Replay {
     }
 
     pub fn saw_own_appraisal_policy(&self) -> bool {
-        self.own_appraisal_policy
+        self.own_appraisal_policy && !matches!(self.strictness, Strictness::Own(_))
     }
 
     pub fn finish(mut self) -> Result<Replayed, Fault> {
@@ -168,6 +171,14 @@ impl Replay {
         if (accepted.assurance(), accepted.root()) != (launch.assurance, launch.root) {
             return Err(Fault::Evidence("it verifies under another root than the log says".into()));
         }
+        let again = match &self.strictness {
+            Strictness::PrivateMemory if launch.appraisal != Policy::default() => {
+                launch.appraisal.for_private_memory().appraise(&genuine, &expected).map(drop)
+            }
+            Strictness::Own(policy) => policy.appraise(&genuine, &expected).map(drop),
+            _ => Ok(()),
+        };
+        again.map_err(|rejection| Fault::Lax(rejection.to_string()))?;
         self.own_appraisal_policy |= launch.appraisal != Policy::default();
         if let Some(trace) = &mut self.trace {
             trace.compare(launch.binding.attester, (&evidence, &genuine), (&self.authenticator, &roots, time));
@@ -231,6 +242,7 @@ impl Replay {
         let (sandbox, &Launch { assurance, root, measurement, .. }) = (launch.binding.attester, launch);
         let (run, purpose) = (Run::new(sandbox, claimed), policy.purpose().map(str::to_owned));
         let (workload, activity) = (claimed.workload.digest(), run.activity());
+        let as_peer = (!policy.peers().is_empty()).then(|| Outline::of(&claimed.workload).digest());
         self.positions.insert(sandbox, self.runs.len());
         self.under_way.insert(sandbox, run);
         self.runs.push(RunReport {
@@ -241,6 +253,7 @@ impl Replay {
             root,
             measurement,
             workload,
+            as_peer,
             purpose,
             secrets,
             peers: Vec::new(),

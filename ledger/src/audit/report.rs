@@ -1,6 +1,6 @@
 //! What goes into an audit, and what comes out.
 
-use cloister_attestation::{Assurance, Fingerprint, Measurement, Timestamp};
+use cloister_attestation::{Assurance, Fingerprint, Measurement, Policy, Timestamp};
 use cloister_identity::{Did, Digest};
 use cloister_policies::{Name, PartyName, SecretName, Tag};
 use serde::{Deserialize, Serialize};
@@ -15,10 +15,24 @@ use crate::{Activity, Breach};
 #[non_exhaustive]
 pub struct Trust {
     pub verifier: Did,
+    /// If given, the log must be this owner's.
+    pub owner: Option<String>,
     /// If given, every run must have one of these.
     pub measurements: Option<Vec<Measurement>>,
     /// If given, the bundle must extend the log as it was then.
     pub checkpoint: Option<String>,
+}
+
+/// What evidence must meet beside the appraisal policy in the log, which whoever runs the verifier could have written.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Strictness {
+    /// No host, paravisor or migration service could read the VM's memory.
+    PrivateMemory,
+    /// The auditor's own policy.
+    Own(Box<Policy>),
+    /// Nothing, for a verifier that reads its own log.
+    AsLogged,
 }
 
 /// A bundle that passed every check.
@@ -59,6 +73,8 @@ pub struct RunReport {
     pub root: Fingerprint,
     pub measurement: Measurement,
     pub workload: Digest,
+    /// The workload as its peers know it, if it has any.
+    pub as_peer: Option<Digest>,
     pub purpose: Option<String>,
     pub secrets: Vec<SecretName>,
     pub peers: Vec<PeerReport>,
@@ -116,6 +132,8 @@ pub enum Fault {
     Changed,
     #[error("the bundle is from the verifier {0}, which is not the pinned one")]
     OtherVerifier(Did),
+    #[error("the bundle is the log of {0:?}, which is not the pinned owner")]
+    OtherOwner(String),
     #[error("the pinned checkpoint is damaged, or belongs to another verifier or owner")]
     BadPinnedCheckpoint,
     #[error("the log does not extend the pinned checkpoint: entries were changed or dropped, or this bundle is older")]
@@ -128,6 +146,8 @@ pub enum Fault {
     Simulated,
     #[error("a run's evidence does not hold: {0}")]
     Evidence(String),
+    #[error("the verifier accepted evidence that this audit does not ({0}); --appraisal says what the audit accepts")]
+    Lax(String),
     #[error("a run has the measurement {0}, which is not pinned")]
     UnpinnedMeasurement(Box<Measurement>),
     #[error("{0}")]
@@ -150,12 +170,22 @@ impl Trust {
 }
 
 impl Report {
+    /// The runs that are still going or were cut short, and whose last records may be missing.
+    pub fn unsealed(&self) -> usize {
+        self.runs.iter().filter(|run| !run.activity.sealed).count()
+    }
+
     /// What to pin, having accepted this bundle, so that the next must continue it.
     pub fn trust(&self) -> Trust {
         let seen = self.runs.iter().map(|run| run.measurement);
         let measurements: std::collections::BTreeSet<_> = seen.chain(self.pinned.iter().copied()).collect();
         let measurements = Some(measurements.into_iter().collect());
-        Trust { verifier: self.verifier, measurements, checkpoint: Some(self.checkpoint.clone()) }
+        Trust {
+            verifier: self.verifier,
+            owner: Some(self.owner.clone()),
+            measurements,
+            checkpoint: Some(self.checkpoint.clone()),
+        }
     }
 }
 
@@ -168,12 +198,14 @@ impl Fault {
             Self::Truncated => "truncated",
             Self::Changed => "changed",
             Self::OtherVerifier(_) => "other_verifier",
+            Self::OtherOwner(_) => "other_owner",
             Self::BadPinnedCheckpoint => "bad_pinned_checkpoint",
             Self::Forked => "forked",
             Self::Unproved => "unproved",
             Self::Incomplete => "incomplete",
             Self::Simulated => "simulated",
             Self::Evidence(_) => "bad_evidence",
+            Self::Lax(_) => "lax_appraisal",
             Self::UnpinnedMeasurement(_) => "unpinned_measurement",
             Self::Claim(_) => "bad_claim",
             Self::Unfounded => "unfounded_lease",

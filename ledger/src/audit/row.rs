@@ -40,8 +40,7 @@ pub struct Row {
 
 impl Row {
     pub fn new(fact: &Fact) -> Self {
-        let category = |tag: &LoggedTag| LoggedTag { pseudonym: None, ..tag.clone() }.to_string();
-        let mut tags: Vec<_> = fact.tags.iter().map(category).collect();
+        let mut tags: Vec<_> = fact.tags.iter().map(LoggedTag::category).collect();
         tags.dedup();
         Self {
             entry: fact.entry,
@@ -53,7 +52,7 @@ impl Row {
             requests: fact.usage.map(|usage| usage.requests),
             bytes: fact.usage.map(|usage| usage.bytes),
             exact: fact.exact,
-            reason: fact.reason.map(|reason| reason.to_string()),
+            reason: fact.reason.clone(),
             concerns: None,
             agent: fact.agent.as_ref().map(ToString::to_string),
             purpose: fact.purpose.clone(),

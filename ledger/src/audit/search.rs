@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cloister_attestation::{Assurance, Timestamp};
 use cloister_identity::{Did, Digest};
 use cloister_policies::{Name, PartyName, Tag};
-use cloister_protocol::record::{Event, Lease, LoggedParty, LoggedTag, Pseudonym, Reason, Usage};
+use cloister_protocol::record::{Event, Lease, LoggedParty, LoggedTag, Pseudonym, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::{Handover, RunReport};
@@ -59,7 +59,8 @@ pub struct Fact {
     pub usage: Option<Usage>,
     /// False for a lease that was never closed, which counts as fully used.
     pub exact: bool,
-    pub reason: Option<Reason>,
+    /// Of a refusal: ours, or the code with which a channel to a peer was not opened.
+    pub reason: Option<String>,
     /// Of the encrypted content.
     pub capture: Option<Digest>,
 }
@@ -98,7 +99,11 @@ impl Search {
             }
             Event::Refused { reason, tag, party, .. } => {
                 let refusal = fact(Verdict::Refused, tag.into_iter().collect());
-                self.consider(Fact { party: Some(party), reason: Some(reason), ..refusal }, 0);
+                self.consider(Fact { party: Some(party), reason: Some(reason.to_string()), ..refusal }, 0);
+            }
+            Event::Rebuffed { peer, code } => {
+                let party = Some(peer.map_or(LoggedParty::Unnamed, LoggedParty::Declared));
+                self.consider(Fact { party, reason: Some(code), ..fact(Verdict::Refused, Vec::new()) }, 0);
             }
             Event::Transformed { tag, .. } => _ = self.consider(fact(Verdict::Lowered, vec![tag]), 0),
             Event::Declassified { tags, .. } => _ = self.consider(fact(Verdict::Lowered, tags), 0),
@@ -167,10 +172,12 @@ impl Fact {
     }
 }
 
-/// A tag is logged only as far as its policy spells it out, and an answer must miss nothing.
+/// A tag is logged only as far as its policy spells it out, and an answer must miss nothing. A wanted tag that names no
+/// owner is anyone's.
 fn could_be(logged: &LoggedTag, wanted: &Tag) -> bool {
     match &logged.declared {
-        Some(declared) => declared.overlaps(&wanted.category()),
-        None => logged.foreign == wanted.is_foreign(),
+        Some(declared) if wanted.is_foreign() => declared.overlaps(&wanted.category()),
+        Some(declared) => declared.seen_by(declared.owner().unwrap_or_default()).overlaps(&wanted.category()),
+        None => logged.foreign || !wanted.is_foreign(),
     }
 }

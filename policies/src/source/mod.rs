@@ -61,8 +61,11 @@ pub fn locate(bytes: &[u8], read_file: ReadFile<'_>) -> Result<Located, SourceEr
     let root = document::parse(&source)?;
     let (mut policy, mut grant_tables, mut server_tables) = (Policy::default(), Vec::new(), None);
     let (root, mut manifest, mut hooks) = (Field::root(&source, &root), None, None);
+    // First, since a newer file can have keys that this version does not know.
+    root.fields()?.iter().filter(|field| field.key == "version").try_for_each(check_version)?;
     for field in root.fields()? {
         match field.key.as_str() {
+            "version" => {}
             "purpose" => policy.purpose = Some(field.text()?.to_owned()),
             "ceiling" => policy.ceiling = Some(field.items()?.iter().map(ceiling).collect::<Result<_, _>>()?),
             "vault" => policy.vault = field.list()?,
@@ -88,7 +91,7 @@ pub fn locate(bytes: &[u8], read_file: ReadFile<'_>) -> Result<Located, SourceEr
             }
             _ => {
                 return Err(field.unknown(
-                    "purpose, ceiling, vault, untrusted, parties, peers, servers, agent, allow, ask, deny, grants, \
+                    "version, purpose, ceiling, vault, untrusted, parties, peers, servers, agent, allow, ask, deny, grants, \
                      approvals, capture, children, manifest, hooks, transforms and budgets",
                 ));
             }
@@ -103,6 +106,13 @@ pub fn locate(bytes: &[u8], read_file: ReadFile<'_>) -> Result<Located, SourceEr
     }
     let (grant_lines, grants) = grants::all(&policy, &grant_tables)?.into_iter().unzip();
     Ok(Located { policy: policy.with_grants(grants), grant_lines })
+}
+
+fn check_version(field: &Field<'_>) -> Result<(), SourceError> {
+    match field.number(1..=u32::MAX)? {
+        1 => Ok(()),
+        newer => Err(field.error(format!("this policy has format version {newer}; upgrade Cloister to read it"))),
+    }
 }
 
 fn ceiling(item: &Field<'_>) -> Result<Template, SourceError> {

@@ -54,7 +54,7 @@ pub struct Appraise {
     pub evidence: Vec<Blob>,
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
-    pub simulated_roots: Vec<Fingerprint>,
+    pub simulator_roots: Vec<Fingerprint>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -142,7 +142,7 @@ pub struct VerdictRecord {
     #[schemars(with = "Option<String>")]
     pub expected: Option<Measurement>,
     #[schemars(with = "Vec<String>")]
-    pub simulated_roots: Vec<Fingerprint>,
+    pub simulator_roots: Vec<Fingerprint>,
     /// Those that matched, as they stood then.
     pub references: Vec<Reference>,
     #[schemars(with = "Vec<super::Object>")]
@@ -214,7 +214,7 @@ pub async fn challenge(verifier: Verifier, caller: Caller, call: NewChallenge) -
 }
 
 pub async fn appraise(verifier: Verifier, Caller { owner, .. }: Caller, call: Appraise) -> Result<Appraised, Error> {
-    let (Appraise { nonce, bound, evidence, simulated_roots }, time) = (call, now());
+    let (Appraise { nonce, bound, evidence, simulator_roots }, time) = (call, now());
     verify_slices_are_equal(&nonce.0, &vouched_for(&verifier, &owner, nonce.0).0)
         .map_err(|_| Error::UnknownChallenge)?;
     if time.unix().to_be_bytes()[..] >= nonce.0[..8] {
@@ -223,7 +223,7 @@ pub async fn appraise(verifier: Verifier, Caller { owner, .. }: Caller, call: Ap
     let (Standing { references, policy }, key) =
         tokio::try_join!(verifier.store.standing(&owner), verifier.result_key(&owner))?;
     let (policy, report_data) = (verifier.policy(policy).await?, ReportData(report_data(nonce, bound)));
-    let terms = Terms { time, report_data, measurement: None, simulated_roots, references, reference_required: true };
+    let terms = Terms { time, report_data, measurement: None, simulator_roots, references, reference_required: true };
     let (_, judged) = verifier.decide(&owner, nonce, Case { terms, evidence, policies: vec![policy.clone()] }).await?;
     let (outcome, policy) = (judged.outcome, policy.digest());
     let (jwt, cose) =
@@ -240,9 +240,9 @@ pub async fn list(verifier: Verifier, caller: Caller, call: ListVerdicts) -> Res
 
 pub async fn get(verifier: Verifier, caller: Caller, call: GetVerdict) -> Result<VerdictRecord, Error> {
     let (verdict, Case { terms, evidence, policies }) = verifier.store.verdict(&caller.owner, call.id).await?;
-    let Terms { report_data, measurement: expected, simulated_roots, references, .. } = terms;
+    let Terms { report_data, measurement: expected, simulator_roots, references, .. } = terms;
     let policies = policies.iter().map(|policy| Policy::clone(policy)).collect();
-    Ok(VerdictRecord { verdict, report_data, expected, simulated_roots, references, policies, evidence })
+    Ok(VerdictRecord { verdict, report_data, expected, simulator_roots, references, policies, evidence })
 }
 
 pub async fn repeat(verifier: Verifier, caller: Caller, call: Repeat) -> Result<Repeated, Error> {

@@ -25,7 +25,7 @@ pub struct Inspect {
     #[schemars(with = "Option<String>")]
     pub at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
-    pub simulated_root: Option<Fingerprint>,
+    pub simulator_root: Option<Fingerprint>,
 }
 
 /// Repeats the attestation with which a run began, as of its own date.
@@ -48,7 +48,7 @@ pub struct Explained {
 }
 
 pub async fn inspect(verifier: Verifier, caller: Caller, call: Inspect) -> Result<Explained, Error> {
-    if call.simulated_root.is_some() && !verifier.simulate {
+    if call.simulator_root.is_some() && !verifier.simulate {
         return Err(Error::Simulation);
     }
     let (mut parts, time) = (call.evidence.into_iter().map(|part| part.0).collect(), call.at.unwrap_or_else(now));
@@ -57,7 +57,7 @@ pub async fn inspect(verifier: Verifier, caller: Caller, call: Inspect) -> Resul
     }
     let standing = verifier.store.standing(&caller.owner).await?;
     let (policy, genuine) =
-        (verifier.policy(standing.policy).await?, verifier.genuine(&parts, call.simulated_root, time));
+        (verifier.policy(standing.policy).await?, verifier.genuine(&parts, call.simulator_root, time));
     let reported = genuine.as_ref().ok().and_then(Genuine::measurement);
     let matching =
         standing.references.iter().filter(|it| reported.is_some_and(|reported| it.measurement.admits(&reported)));

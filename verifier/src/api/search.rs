@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cloister_attestation::Timestamp;
 use cloister_identity::Did;
-use cloister_ledger::audit::{Auditor, Query, Report, Row, Verdict};
+use cloister_ledger::audit::{Auditor, Query, Report, Row, Strictness, Verdict};
 use cloister_policies::{Name, PartyName, Tag};
 use cloister_protocol::record::LoggedParty;
 use schemars::JsonSchema;
@@ -180,9 +180,8 @@ impl Audit {
                 )));
             }
             (Piece::Line(line), Some(auditor)) => auditor.line(line.as_bytes()),
-            (Piece::Line(first), None) => {
-                Auditor::new(first.as_bytes(), None, true).map(|it| it.searching(self.query.clone()))
-            }
+            (Piece::Line(first), None) => Auditor::new(first.as_bytes(), None, true)
+                .map(|it| it.demanding(Strictness::AsLogged).searching(self.query.clone())),
         };
         self.auditor = Some(read.map_err(|finding| Error::Refused(finding.into()))?);
         Ok(())

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use cloister_attestation::{Tee, Wanted};
 use percent_encoding::percent_decode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Certificate, Proxy, Response, StatusCode, Url, redirect};
+use reqwest::{Certificate, Proxy, StatusCode, Url, redirect};
 
 use super::{Cause, Settings, lock};
 
@@ -141,7 +141,7 @@ impl Client {
         let chains = response.headers().iter().filter(|(name, _)| name.as_str().ends_with("-issuer-chain"));
         let mut answer: Vec<Vec<u8>> = chains.map(|(_, chain)| percent_decode(chain.as_bytes()).collect()).collect();
         let too_large = || Failure::Lasting(Cause::BadAnswer { url: url(), why: "it is larger than 1 MiB".into() });
-        answer.push(body(response).await.map_err(unreachable)?.ok_or_else(too_large)?);
+        answer.push(crate::read_at_most(response, MAX_ANSWER_BYTES).await.map_err(unreachable)?.ok_or_else(too_large)?);
         Ok(answer)
     }
 }
@@ -155,18 +155,6 @@ fn build(settings: &Settings) -> reqwest::Result<reqwest::Client> {
         builder = builder.proxy(Proxy::all(proxy)?);
     }
     builder.build()
-}
-
-/// `None` as soon as it is too large.
-async fn body(mut response: Response) -> reqwest::Result<Option<Vec<u8>>> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend(chunk);
-        if body.len() > MAX_ANSWER_BYTES {
-            return Ok(None);
-        }
-    }
-    Ok(Some(body))
 }
 
 /// The header is a number of seconds or a date.

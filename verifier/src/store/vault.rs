@@ -102,7 +102,7 @@ impl Store {
     /// For the owner. See [`Request::Fetch`](cloister_protocol::verifier::Request::Fetch).
     pub async fn record(&self, owner: String, name: Name, id: Option<String>) -> Result<Option<Vec<u8>>, Error> {
         let key = self.master_key.clone();
-        self.call(move |database| {
+        self.read_vault(id.is_none().then(|| owner.clone()), move |database| {
             let place = Place { database, key: &key, owner: &owner, name: &name };
             let Some(Shelf { tagging, .. }) = place.shelf()? else { return Ok(None) };
             let lists_ids = tagging.subject.is_some() && id.is_none();
@@ -125,24 +125,36 @@ impl Store {
         // The minimum may have risen since the run began.
         let series = self.series_of(&mandate.owner, mandate.workload, &mandate.reported).await?;
         let key = self.master_key.clone();
-        self.call(move |database| {
-            // One snapshot, since another process can retag the collection and add to it.
-            database.transaction(Access::Read, || {
-                mandate.check(database)?;
-                let place = Place { database, key: &key, owner: &mandate.owner, name: &name };
-                match place.shelf()? {
-                    Some(shelf)
-                        if shelf.tagging == tagging
-                            && shelf.withholds(mandate.assurance, mandate.workload, &series).is_none() =>
-                    {
-                        place.read(&tagging, id)
-                    }
-                    Some(_) => Err(Error::Retagged(name.clone())),
-                    None => Ok(None),
+        let lister = (tagging.subject.is_some() && id.is_none()).then(|| mandate.owner.clone());
+        self.read_vault(lister, move |database| {
+            mandate.check(database)?;
+            let place = Place { database, key: &key, owner: &mandate.owner, name: &name };
+            match place.shelf()? {
+                Some(shelf)
+                    if shelf.tagging == tagging
+                        && shelf.withholds(mandate.assurance, mandate.workload, &series).is_none() =>
+                {
+                    place.read(&tagging, id)
                 }
-            })
+                Some(_) => Err(Error::Retagged(name.clone())),
+                None => Ok(None),
+            }
         })
         .await
+    }
+
+    /// In one transaction, since another process can retag a collection and add to it. A list of ids can take seconds,
+    /// so it is made in its owner's turn, and holds up no run.
+    async fn read_vault<T: Send + 'static>(
+        &self,
+        lister: Option<String>,
+        work: impl FnOnce(&Database) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let Some(owner) = lister else {
+            return self.call(move |database| database.transaction(Access::Read, || work(database))).await;
+        };
+        let _turn = self.turn(&owner).await?;
+        self.snapshot(work).await
     }
 }
 

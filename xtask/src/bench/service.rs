@@ -71,8 +71,8 @@ async fn prepare(client: &VerifierClient, processor: &Processor) -> Result<Vec<A
     for _ in 0..A_ROUND {
         let challenge = client.call(&NewChallenge { seconds: None }).await?;
         let evidence = processor.attest(&Launch::new(MEASUREMENT), &challenge.report_data(None))?;
-        let (evidence, simulated_roots) = (evidence.into_iter().map(Blob).collect(), vec![processor.root(Tee::Snp)]);
-        calls.push(Appraise { nonce: challenge.nonce, bound: None, evidence, simulated_roots });
+        let (evidence, simulator_roots) = (evidence.into_iter().map(Blob).collect(), vec![processor.root(Tee::Snp)]);
+        calls.push(Appraise { nonce: challenge.nonce, bound: None, evidence, simulator_roots });
     }
     Ok(calls)
 }

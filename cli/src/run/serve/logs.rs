@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use cloister_client::app::Log;
 use cloister_policies::Name;
 
-use crate::verifier::now;
+use crate::values::now;
 
 /// Past this the file is put aside, in place of the last that was.
 const MAX_BYTES: u64 = 16 << 20;

@@ -21,7 +21,7 @@ use self::logs::LogFile;
 use super::{Arguments, job, placement};
 use crate::interrupt::Interrupt;
 use crate::places;
-use crate::verifier::print_json;
+use crate::values::print_json;
 
 pub const USAGE: &str = "cloister serve [OPTIONS] DIR [-- COMMAND...]";
 const CONTROL: &str = "control";
@@ -36,7 +36,7 @@ pub struct ServeArguments {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
     replicas: u8,
     /// After an update, conversations stay with the old version for this long
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = job::seconds)]
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = crate::values::seconds)]
     drain: u64,
     #[command(flatten)]
     run: Arguments,
@@ -128,7 +128,8 @@ impl ServeArguments {
     }
 
     /// The project as it now is on disk, and its agent's name.
-    fn read(&self, home: &Path) -> Result<(Name, Version)> {
+    fn read(&mut self, home: &Path) -> Result<(Name, Version)> {
+        self.run.project.take();
         let arguments = &self.run;
         let job = job::read_as(arguments, home, true, Deployment::prepare)?;
         let (host, placement) = arguments.arrange(&job, &placement::origins(&job.policy), home)?;
@@ -150,7 +151,7 @@ impl Deploy {
                 .with_context(absent)?
                 .map_err(|why| anyhow!("{why}; nothing has changed"))
         };
-        let [workload, measurement] = crate::evidence::runtime()?.block_on(ask)?;
+        let [workload, measurement] = crate::interrupt::runtime()?.block_on(ask)?;
         print_json(&json!({ "workload": workload, "measurement": measurement })).map(|()| ExitCode::SUCCESS)
     }
 }

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use serde_json::{Value, json};
 
+use crate::proxy::TAGS_HEADER;
 use crate::proxy::{Body, MAX_BODY, Refused, Upstream, card};
 
 pub struct Agent<'a, U> {
@@ -93,6 +94,9 @@ impl<'a, U: Upstream> Agent<'a, U> {
         let mut request =
             card::request(self.interface.target.parse().map_err(Refused::bad_reply)?, self.client_headers);
         let headers = request.headers_mut();
+        for tags in self.client_headers.get_all(TAGS_HEADER) {
+            headers.append(TAGS_HEADER, tags.clone());
+        }
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(CONTENT_LENGTH, body.len().into());
         headers.insert(ACCEPT, HeaderValue::from_static(accept));

@@ -27,7 +27,7 @@ use self::kept::Kept;
 pub use self::project::dependencies;
 use self::sources::Sources;
 use self::verity::Verity;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::image::Manifest;
 use crate::store::Staging;
 use crate::{BuildOptions, FileDigest, Image, Initrd, Lock, Part, Progress, Store, files};
@@ -104,10 +104,20 @@ fn build(
     Manifest::write(&folder)?;
     let image = store.add(&folder)?;
     if options.name.is_none() {
-        files::replace(&default_pointer(store, &lock), image.digest().to_string().as_bytes())?;
-        files::replace(&default_lock(store), &lock)?;
+        make_default(store, &image)?;
     }
     Ok(image)
+}
+
+/// Only what this Cloister could have built as the default may become it.
+pub fn make_default(store: &Store, image: &Image) -> Result<()> {
+    let (lock, has) = (image.lock()?, |part, bytes| image.recorded(part) == FileDigest::of(bytes));
+    if lock.is_custom() || !has(Part::Firmware, FIRMWARE) || !has(Part::Supervisor, SUPERVISOR) {
+        return Err(Error::NotDefault);
+    }
+    let lock = files::document(&lock);
+    files::replace(&default_pointer(store, &lock), image.digest().to_string().as_bytes())?;
+    files::replace(&default_lock(store), &lock)
 }
 
 fn initrd(base: &Base) -> Result<Vec<u8>> {

@@ -128,7 +128,11 @@ mod tests {
     fn guarded(verb: &str, code: &str) -> (Result<()>, tempfile::TempDir) {
         let folder = tempfile::tempdir().unwrap();
         let inside = folder.path().join("inside");
-        files::replace(&inside.join("pip.py"), code.as_bytes()).unwrap();
+        let requirements = "class InstallRequirement: pass";
+        for (name, text) in [("__init__.py", ""), ("__main__.py", code), ("_internal/req/req_install.py", requirements)]
+        {
+            files::replace(&inside.join("pip").join(name), text.as_bytes()).unwrap();
+        }
         (run(Command::new("python3").current_dir(inside).args(["-Bc", RUN_PIP, verb])), folder)
     }
 

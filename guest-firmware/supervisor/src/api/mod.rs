@@ -103,7 +103,7 @@ impl Gateway {
     }
 
     async fn order<T: DeserializeOwned>(&self, sent: &mut Sent) -> Result<T, Stopped> {
-        serde_json::from_slice(&self.buffers.read_whole(sent, MAX_REQUEST).await?.0).map_err(Stopped::bad_request)
+        serde_json::from_slice(&self.buffers.read_whole(sent, MAX_REQUEST).await?).map_err(Stopped::bad_request)
     }
 }
 

@@ -37,7 +37,10 @@ impl Gateway {
     pub(super) async fn read_vault(&self, key: &[&str]) -> Result<Content, Stopped> {
         let (meaning, label, _) = self.interpret(key)?;
         self.flow.raise(&label, Source::Vault)?;
-        self.fetch(meaning).await
+        // A file's bytes are shared, and take no more memory however many wait to read them.
+        let is_copy = matches!(meaning, Meaning::Stored { .. });
+        let content = self.fetch(meaning).await?;
+        Ok(if is_copy { Content { body: self.buffers.hold(content.body)?, ..content } } else { content })
     }
 
     /// Whether it exists is inside the handle too.

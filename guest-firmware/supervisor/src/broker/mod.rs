@@ -29,8 +29,9 @@ use crate::tasks::{AbortOnDrop, lock};
 /// All but the characters that a URL never needs to escape.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// With one of these, an agent could put the owner's data in an account of someone else's.
-const CREDENTIAL_HEADERS: [&str; 4] = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
-const ACCOUNT_HEADERS: [&str; 3] = ["cookie", "openai-organization", "openai-project"];
+const CREDENTIAL_HEADERS: [&str; 6] =
+    ["authorization", "api-key", "cookie", "private-token", "x-api-key", "x-goog-api-key"];
+const ACCOUNT_HEADERS: [&str; 2] = ["openai-organization", "openai-project"];
 /// After a token or a certificate could not be had.
 const RETRY: Duration = Duration::from_secs(10);
 

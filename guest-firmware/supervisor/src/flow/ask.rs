@@ -10,7 +10,7 @@ use cloister_protocol::record::{Event, Reason};
 use cloister_protocol::verifier::{Detail, Granted, Request};
 use http::request::Parts;
 
-use super::disclose::Verdict;
+use super::disclose::Decision;
 use super::{Call, Denied, Destination, Flow, journal};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -28,16 +28,16 @@ impl Flow {
         &self,
         call: &Call,
         label: &Label,
-        verdict: &Verdict,
+        decision: &Decision,
         shown: Option<Shown<'_>>,
     ) -> Result<Digest, Denied> {
-        let reason = if verdict.ask_about.is_empty() { Reason::Untrusted } else { Reason::NotApproved };
-        let refuse = || self.refuse(reason, verdict.ask_about.first().cloned(), (&call.party).into());
+        let reason = if decision.ask_about.is_empty() { Reason::Untrusted } else { Reason::NotApproved };
+        let refuse = || self.refuse(reason, decision.ask_about.first().cloned(), (&call.party).into());
         let party = self.policy().parties().get(&call.party);
         let Some((Shown { head, body }, party)) = shown.zip(party) else { return Err(refuse()) };
         let question = Question {
-            about: verdict.ask_about.clone(),
-            gated: verdict.gated,
+            about: decision.ask_about.clone(),
+            gated: decision.gated,
             onward: call.onward.clone(),
             url: format!("{}{}", party.url.origin(), head.uri),
             headers: head.headers.iter().map(|(name, it)| (name.to_string(), Blob(it.as_bytes().into()))).collect(),

@@ -14,7 +14,7 @@ use cloister_protocol::record::{Event, Lease, Record, Usage};
 use cloister_protocol::verifier::{Declined, Detail, Granted, Reply, Request, Secret, Standing};
 use tokio::sync::{OwnedMutexGuard, watch};
 
-use super::leases::{Leases, Purpose};
+use super::leases::{LeaseKey, Leases};
 use crate::clock::Clock;
 use crate::host::Duplex;
 use crate::tasks::lock;
@@ -53,7 +53,7 @@ struct State {
     gathering: bool,
     standing: Arc<Standing>,
     /// Counts the changes to the stored grants.
-    edition: u64,
+    revision: u64,
     /// Why nothing more may be sent, not even under an open lease.
     halted: Option<Failure>,
 }
@@ -86,7 +86,7 @@ impl Journal {
 
     pub fn standing(&self) -> (Arc<Standing>, u64) {
         let state = lock(&self.state);
-        (state.standing.clone(), state.edition)
+        (state.standing.clone(), state.revision)
     }
 
     /// For an event that lets nothing out, and so need not wait for the disk.
@@ -122,21 +122,21 @@ impl Journal {
     }
 
     /// Takes `cost` from an open lease, if that can be done.
-    pub fn charge(&self, purpose: &Purpose, cost: Usage) -> bool {
+    pub fn charge(&self, key: &LeaseKey, cost: Usage) -> bool {
         let mut state = lock(&self.state);
-        state.halted.is_none() && state.leases.charge(purpose, cost, Instant::now())
+        state.halted.is_none() && state.leases.charge(key, cost, Instant::now())
     }
 
-    pub fn refund(&self, purpose: &Purpose, cost: Usage, charged: Instant) {
-        lock(&self.state).leases.refund(purpose, cost, charged);
+    pub fn refund(&self, key: &LeaseKey, cost: Usage, charged: Instant) {
+        lock(&self.state).leases.refund(key, cost, charged);
     }
 
-    /// Logs `lease` under the next number, and takes `cost` from it. `edition` is that of the grants it rests on, and
+    /// Logs `lease` under the next number, and takes `cost` from it. `revision` is that of the grants it rests on, and
     /// `told` is what its party will be remembered to know.
     pub async fn open(
         self: &Arc<Self>,
-        (compartment, edition): (u32, u64),
-        purpose: Arc<Purpose>,
+        (compartment, revision): (u32, u64),
+        key: Arc<LeaseKey>,
         (lease, told): (Lease, Label),
         cost: Usage,
     ) -> Result<(), Declined> {
@@ -145,20 +145,20 @@ impl Journal {
             let number = {
                 let state = &mut *lock(&this.state);
                 state.halted.clone().map_or(Ok(()), |failure| Err(Declined::Failed(failure)))?;
-                if state.edition != edition {
+                if state.revision != revision {
                     return Err(Declined::Stale);
-                } else if state.leases.charge(&purpose, cost, asked) {
+                } else if state.leases.charge(&key, cost, asked) {
                     return Ok(());
                 }
-                state.notes.extend(state.leases.close_spent(&purpose, asked).into_iter().map(|closed| (0, closed)));
+                state.notes.extend(state.leases.close_spent(&key, asked).into_iter().map(|closed| (0, closed)));
                 state.leases.next_number()
             };
             let opened = Event::LeaseOpened(Lease { number, ..lease });
             this.append(&mut line, Some((compartment, opened, Detail::Told(told)))).await?;
             let mut state = lock(&this.state);
-            state.leases.add(purpose.clone(), bound, asked);
+            state.leases.add(key.clone(), bound, asked);
             let overfull = || Declined::Failed(Failure::new("more was sent at once than a lease holds"));
-            state.leases.charge(&purpose, cost, asked).then_some(()).ok_or_else(overfull)
+            state.leases.charge(&key, cost, asked).then_some(()).ok_or_else(overfull)
         })
         .await
     }
@@ -225,7 +225,7 @@ impl Journal {
                 record
             };
             let records = events.into_iter().map(sign).collect();
-            let edition = lock(&self.state).edition;
+            let revision = lock(&self.state).revision;
             let subjects = lock(&self.state).subjects.clone();
             self.exchange(line, &Request::Log { records, detail, subjects: subjects.clone() }).await?;
             line.previous = previous;
@@ -234,7 +234,7 @@ impl Journal {
             state.notes.drain(..notes);
             if is_last {
                 return Ok(());
-            } else if state.edition != edition && matches!(last, Some((_, Event::LeaseOpened(_), _))) {
+            } else if state.revision != revision && matches!(last, Some((_, Event::LeaseOpened(_), _))) {
                 return Err(Declined::Stale);
             }
         }
@@ -266,7 +266,7 @@ impl Journal {
         }
         if let Some(standing) = standing {
             let mut state = lock(&self.state);
-            state.edition += u64::from(standing.grants != state.standing.grants);
+            state.revision += u64::from(standing.grants != state.standing.grants);
             state.standing = standing.into();
         }
         outcome
@@ -307,11 +307,11 @@ mod tests {
     }
 
     async fn open(journal: &Arc<Journal>, party: &str) -> Result<(), String> {
-        let (purpose, party) = (to(party), party.parse().unwrap());
-        let bound = purpose.bound(REQUEST);
+        let (key, party) = (to(party), party.parse().unwrap());
+        let bound = key.bound(REQUEST);
         let lease =
             Lease { number: 0, tags: vec![], party, onward: vec![], grants: vec![], approval: None, bound, seconds: 1 };
-        journal.open((0, 0), purpose, (lease, Label::default()), REQUEST).await.map_err(|declined| failure(declined).0)
+        journal.open((0, 0), key, (lease, Label::default()), REQUEST).await.map_err(|declined| failure(declined).0)
     }
 
     /// Gives the number of records that it was sent.

@@ -12,7 +12,7 @@ use cloister_policies::{Effect, Grant, Label, PartyName, Recipient, Tag};
 use cloister_protocol::record::{Event, Lease, LoggedParty, LoggedTag, Source, Usage};
 use cloister_protocol::verifier::grant_id;
 
-use super::leases::{self, Purpose};
+use super::leases::{self, LeaseKey};
 use super::{Call, Denied, Destination, Flow, Refusal};
 use crate::tasks::lock;
 
@@ -72,9 +72,9 @@ impl Flow {
     }
 
     /// With what the verifier is to remember that its party was told. Wider is safe, and says less.
-    pub(super) fn logged_lease(&self, purpose: &Purpose, cost: Usage) -> (Lease, Label) {
-        let Purpose { party, approval, label, .. } = purpose;
-        let (own, onward, grants): (Vec<_>, _, _) = if self.is_discreet() && purpose.alone.is_none() {
+    pub(super) fn logged_lease(&self, key: &LeaseKey, cost: Usage) -> (Lease, Label) {
+        let LeaseKey { party, approval, label, .. } = key;
+        let (own, onward, grants): (Vec<_>, _, _) = if self.is_discreet() && key.alone.is_none() {
             let (standing, _) = self.terms.journal.standing();
             let mut could = self.policy().grants_for(&self.terms.live_grants(&standing), party);
             could.retain(|grant| grant.effect == Effect::Allow && !grant.is_limited());
@@ -84,15 +84,15 @@ impl Flow {
                 could.into_iter().map(grant_id).collect(),
             )
         } else {
-            let onward = purpose.onward.iter().map(|recipient| self.terms.pseudonyms.recipient(recipient)).collect();
-            (label.tags().filter(|tag| !tag.is_foreign()).cloned().collect(), onward, purpose.grants.clone())
+            let onward = key.onward.iter().map(|recipient| self.terms.pseudonyms.recipient(recipient)).collect();
+            (label.tags().filter(|tag| !tag.is_foreign()).cloned().collect(), onward, key.grants.clone())
         };
         let foreign = label.foreign();
         let tags = self.logged_tags(&own.iter().chain(foreign.tags()).cloned().collect());
         let coarse = |tag: &Tag| self.logged_tag(tag).declared.unwrap_or_else(|| tag.widest());
         let mut told: Label = own.into_iter().chain(foreign.tags().map(coarse)).collect();
         label.untrusted().for_each(|origin| told.distrust(origin.clone()));
-        let (party, approval, bound) = (party.clone(), *approval, purpose.bound(cost));
+        let (party, approval, bound) = (party.clone(), *approval, key.bound(cost));
         (Lease { number: 0, tags, party, onward, grants, approval, bound, seconds: leases::SECONDS }, told)
     }
 

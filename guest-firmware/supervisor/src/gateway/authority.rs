@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -28,7 +29,7 @@ impl Authority {
         params.distinguished_name = named("Cloister gateway CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let pem = params.self_signed(&key).step("make the gateway's certificate")?.pem();
+        let pem = as_pem(params.self_signed(&key).step("make the gateway's certificate")?.der());
         let leaf_der = PrivatePkcs8KeyDer::from(leaf_key.serialized_der()).into();
         let leaf_signer = rustls::crypto::aws_lc_rs::sign::any_ecdsa_type(&leaf_der).step("load a key")?;
         Ok(Self { issuer: Issuer::new(params, key), pem, leaf_key, leaf_signer })
@@ -57,6 +58,12 @@ impl Authority {
         config.send_tls13_tickets = 0;
         Ok(Arc::new(config).into())
     }
+}
+
+/// rcgen's own would bring two more crates into the guest.
+fn as_pem(certificate: &[u8]) -> String {
+    let lines: String = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
 
 fn named(common_name: &str) -> DistinguishedName {

@@ -30,7 +30,7 @@ pub type Room = Arc<OwnedSemaphorePermit>;
 pub enum Sent {
     Unread(Incoming),
     Whole(Bytes),
-    /// It was read ahead. Whoever goes on with it keeps its room.
+    /// Whoever goes on with it keeps its room.
     Held(Bytes, Room),
 }
 
@@ -63,14 +63,15 @@ impl Buffers {
     }
 
     /// For a reply: an agent that reads nothing must not make the supervisor keep more than its quota.
-    pub fn hold(&self, bytes: Bytes) -> Option<Bytes> {
-        self.try_hold(bytes.len()).map(|room| Bytes::from_owner(Held(bytes, room)))
+    pub fn hold(&self, bytes: Bytes) -> Result<Bytes, Stopped> {
+        let room = self.try_hold(bytes.len()).ok_or_else(|| Stopped::bad_gateway("too many replies are unread"))?;
+        Ok(Bytes::from_owner(Held(bytes, room)))
     }
 
-    pub async fn read_whole(&self, sent: &mut Sent, limit: usize) -> Result<(Bytes, Option<Room>), Stopped> {
+    /// `sent` then holds the body, and its room.
+    pub async fn read_whole(&self, sent: &mut Sent, limit: usize) -> Result<Bytes, Stopped> {
         let body = match sent {
-            Sent::Whole(bytes) => return Ok((bytes.clone(), None)),
-            Sent::Held(bytes, room) => return Ok((bytes.clone(), Some(room.clone()))),
+            Sent::Whole(bytes) | Sent::Held(bytes, _) => return Ok(bytes.clone()),
             Sent::Unread(body) => body,
         };
         let too_large = || {
@@ -95,8 +96,8 @@ impl Buffers {
         let room =
             room.and_then(|mut room| room.split((MAX_HEAD + bytes.len().min(most)).div_ceil(1024))).map(Arc::new);
         let bytes = Bytes::from(bytes);
-        *sent = Sent::Whole(bytes.clone());
-        Ok((bytes, room))
+        *sent = room.map_or_else(|| Sent::Whole(bytes.clone()), |room| Sent::Held(bytes.clone(), room));
+        Ok(bytes)
     }
 }
 
@@ -107,6 +108,15 @@ impl Sent {
 
     pub fn take(&mut self) -> Self {
         std::mem::replace(self, Self::Whole(Bytes::new()))
+    }
+
+    /// Puts other bytes in the same room.
+    pub fn rewrite(&mut self, bytes: Bytes) {
+        *self = self.room().map_or_else(|| Self::Whole(bytes.clone()), |room| Self::Held(bytes.clone(), room));
+    }
+
+    pub fn room(&self) -> Option<Room> {
+        if let Self::Held(_, room) = self { Some(room.clone()) } else { None }
     }
 
     pub fn whole(&self) -> Option<&Bytes> {

@@ -32,10 +32,8 @@ impl Gateway {
     ) -> Result<Option<Captured>, Stopped> {
         let Some(terms) = self.flow.policy().capture().cloned() else { return Ok(None) };
         self.flow.may_capture(&Label::default())?;
-        let (body, room) = self.buffers.read_whole(sent, MAX_WHOLE).await?;
-        if let Some(room) = &room {
-            *sent = Sent::Held(body.clone(), room.clone());
-        }
+        let body = self.buffers.read_whole(sent, MAX_WHOLE).await?;
+        let room = sent.room();
         let content = Content {
             // Small enough for any reader of JSON.
             exchange: u64::from_le_bytes(random()) >> 11,

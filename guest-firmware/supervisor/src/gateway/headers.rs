@@ -1,5 +1,7 @@
 //! Keeps what is about one connection, or about routing, from crossing the gateway.
 
+use std::collections::BTreeMap;
+
 use cloister_policies::Origin;
 pub use cloister_protocol::headers::strip_hop_by_hop;
 use cloister_protocol::peer::HEADER_PREFIX;
@@ -78,4 +80,10 @@ pub fn size(head: &Parts) -> u64 {
 
 pub fn length(headers: &HeaderMap) -> usize {
     headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum()
+}
+
+/// As hooks are shown them.
+pub fn as_text(headers: &HeaderMap) -> BTreeMap<String, String> {
+    let values = |name| headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+    headers.keys().map(|name| (name.to_string(), values(name).collect::<Vec<_>>().join(", "))).collect()
 }

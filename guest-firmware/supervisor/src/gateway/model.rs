@@ -1,10 +1,15 @@
 //! A model provider can be asked to fetch a URL, search the web or call a remote tool. Each would carry the prompt's
 //! data on to someone who has no grant.
 
+use bytes::Bytes;
 use cloister_policies::Storing;
+use cloister_protocol::json::{Json, folded};
+use cloister_protocol::record::Reason;
 use http::Method;
 
-use cloister_protocol::json::{Json, folded};
+use super::answers::Stopped;
+use super::pipeline::Routed;
+use super::{Gateway, headers};
 
 /// Keys, as [`folded`] gives them, that turn on something that the provider runs.
 const PROVIDER_SIDE: [&str; 6] =
@@ -36,6 +41,27 @@ pub struct Prompt {
 
 #[derive(Debug, PartialEq)]
 pub struct OnwardEgress;
+
+impl Gateway {
+    /// Gives the body that is to be sent.
+    pub(super) fn inspect_prompt(&self, routed: &mut Routed<'_>, body: &Bytes) -> Result<Bytes, Stopped> {
+        if routed.party.api.is_none() {
+            return Ok(body.clone());
+        }
+        // Only the calls that a provider is known for keep nothing.
+        routed.recalls |= !keeps_nothing(&routed.head.method, routed.head.uri.path());
+        if !body.is_empty() {
+            let refuse = |reason| self.flow.refuse(reason, None, routed.name.into());
+            let prompt = Json::parse(body).ok_or_else(|| refuse(Reason::Unreadable))?;
+            routed.recalls |= inspect(&prompt).map_err(|_| refuse(Reason::OnwardEgress))?.reads_stored;
+            headers::insist_on_json(&mut routed.head);
+            if let Some(storing) = routed.matched.route.storing {
+                return Ok(unstored(prompt, storing).ok_or_else(|| refuse(Reason::Unreadable))?.into());
+            }
+        }
+        Ok(body.clone())
+    }
+}
 
 /// A GET of the same paths lists what has been stored.
 pub fn keeps_nothing(method: &Method, path: &str) -> bool {

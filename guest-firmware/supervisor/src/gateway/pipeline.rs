@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use cloister_policies::{Credential, Label, Matched, Memory, Origin, Party, PartyName, Peer, WEBSOCKET};
 use cloister_protocol::approval;
 use cloister_protocol::record::{Reason, Usage};
@@ -16,11 +15,10 @@ use super::answers::{Answer, Stopped};
 use super::body::{MAX_WHOLE, Sent};
 use super::clients::{self, Client};
 use super::mcp::Asked;
-use super::{Gateway, ToolUse, headers, model, websocket};
+use super::{Gateway, ToolUse, headers, websocket};
 use crate::api::SUPERVISOR;
 use crate::broker::{Broker, has_parameter};
 use crate::flow::{Call, Destination, Permit, Shown};
-use cloister_protocol::json::Json;
 
 /// All that a route with sealed fields is sent of the agent's headers. Others could change the reply's shape.
 const PLAIN_HEADERS: [&str; 7] =
@@ -177,15 +175,14 @@ impl Gateway {
         self.flow.admit(&routed.returns)?;
         let asks = self.flow.check(&routed.call)?.needs_approval();
         let writes_to_key = routed.writes_to_key(sent);
-        let mut _room = None;
         let is_read = routed.party.api.is_some() || routed.peer.is_some();
         if asks || writes_to_key || is_read || Broker::signs_body(routed.party, &routed.head) {
-            _room = self.buffers.read_whole(sent, if asks { approval::MAX_BODY } else { MAX_WHOLE }).await?.1;
+            self.buffers.read_whole(sent, if asks { approval::MAX_BODY } else { MAX_WHOLE }).await?;
         }
         if let Some(body) = sent.whole() {
             let body = self.inspect_prompt(&mut routed, body)?;
             headers::set_length(&mut routed.head, body.len());
-            *sent = Sent::Whole(body);
+            sent.rewrite(body);
         }
         if writes_to_key {
             self.fit_under_key(routed.name, &routed.returns)?;
@@ -200,6 +197,7 @@ impl Gateway {
             self.services.broker.fill_in(&mut head, (routed.name, routed.party), body, self.flow.terms.clock.date());
         filled.await.map_err(Stopped::bad_gateway)?;
         self.address_peer(&routed, &permit, &mut head, body)?;
+        let _room = sent.room();
         match routed.upgrade.take() {
             Some(upgrade) => self.open_websocket(&routed, permit, head, upgrade).await,
             None => {
@@ -223,7 +221,10 @@ impl Gateway {
             // News of the grants comes with a lease, so it can come with this very one.
             match self.flow.disclose(call.clone(), cost, shown).await? {
                 permit if self.has_news() => self.flow.refund(permit),
-                permit => return Ok(permit),
+                mut permit => {
+                    permit.ends_with_revision = self.hears_news();
+                    return Ok(permit);
+                }
             }
         }
     }
@@ -248,25 +249,6 @@ impl Gateway {
         let tag = label.tags().find(|tag| !returns.holds(tag)).cloned();
         let reason = if tag.is_some() { Reason::OverKey } else { Reason::Untrusted };
         Err(self.flow.refuse(reason, tag, party.into()).into())
-    }
-
-    /// Gives the body that is to be sent.
-    fn inspect_prompt(&self, routed: &mut Routed<'_>, body: &Bytes) -> Result<Bytes, Stopped> {
-        if routed.party.api.is_none() {
-            return Ok(body.clone());
-        }
-        // Only the calls that a provider is known for keep nothing.
-        routed.recalls |= !model::keeps_nothing(&routed.head.method, routed.head.uri.path());
-        if !body.is_empty() {
-            let refuse = |reason| self.flow.refuse(reason, None, routed.name.into());
-            let prompt = Json::parse(body).ok_or_else(|| refuse(Reason::Unreadable))?;
-            routed.recalls |= model::inspect(&prompt).map_err(|_| refuse(Reason::OnwardEgress))?.reads_stored;
-            headers::insist_on_json(&mut routed.head);
-            if let Some(storing) = routed.matched.route.storing {
-                return Ok(model::unstored(prompt, storing).ok_or_else(|| refuse(Reason::Unreadable))?.into());
-            }
-        }
-        Ok(body.clone())
     }
 }
 

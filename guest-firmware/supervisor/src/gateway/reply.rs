@@ -112,7 +112,8 @@ impl Gateway {
             } else {
                 sealing::seal(&document, fields, &self.services.handles)?
             };
-            return Ok(answers::with_content(Content { status: head.status, ..Content::json(body) }));
+            let content = Content { status: head.status, ..Content::json(body) };
+            return Ok(answers::with_content(Content { body: self.buffers.hold(content.body)?, ..content }));
         }
         if is_small {
             return Ok(Response::from_parts(head, answers::whole(reader.collect().await?)));

@@ -47,7 +47,7 @@ impl Gateway {
         mut routed: Routed<'_>,
         sent: &mut Sent,
     ) -> Result<Answer, Stopped> {
-        let (body, room) = self.buffers.read_whole(sent, MAX_WHOLE).await?;
+        let body = self.buffers.read_whole(sent, MAX_WHOLE).await?;
         let slots = Json::parse(&body).and_then(|json| Slots::find(json, routed.matched.route, self));
         let slots = slots.ok_or_else(|| self.flow.refuse(Reason::Unreadable, None, routed.name.into()))?;
         headers::insist_on_json(&mut routed.head);
@@ -81,7 +81,7 @@ impl Gateway {
             Some(asked) => asked.acknowledge(&token),
             None => answers::with_json(StatusCode::ACCEPTED, json!({ "reply": token })),
         };
-        let (room, couriers) = (room.filter(|_| !defers), self.couriers.clone());
+        let (room, couriers) = (sent.room().filter(|_| !defers), self.couriers.clone());
         self.services.background.spawn(async move {
             let mut contents = BTreeMap::new();
             for (token, handle) in &slots.handles {
@@ -108,11 +108,11 @@ impl Gateway {
         contents: &BTreeMap<&str, Content>,
     ) -> Result<Answer, Stopped> {
         contents.values().try_for_each(|content| self.flow.raise(&content.more, Source::Handle))?;
-        let routed = Routed { call, reviewed, ..self.route(origin, head, None, asked)? };
+        let mut routed = Routed { call, reviewed, ..self.route(origin, head, None, asked)? };
         let unusable =
             || Stopped::bad_request("a handle's value is a failure, is not text, is too long, or is not one address");
         let (filled, addresses) = fill(body, routed.matched.route, contents).ok_or_else(unusable)?;
-        self.flow.check_denials(&addresses)?;
+        routed.call.addresses = addresses.into_iter().map(|address| self.flow.terms.recipient(address)).collect();
         self.send(routed, &mut Sent::Whole(filled)).await
     }
 }

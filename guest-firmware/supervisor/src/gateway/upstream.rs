@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::answers::Stopped;
 use super::body::{Piped, Sent};
-use crate::dial::{Connection, Dialer, Shown};
+use crate::dial::{ClientCertificate, Connection, Dialer};
 use crate::flow::{Denied, Flow, Link, Permit};
 use crate::peers::{Bond, Society};
 use crate::step::Step;
@@ -31,7 +31,7 @@ pub struct Upstreams {
     flow: Arc<Flow>,
     dialer: Arc<Dialer>,
     society: Arc<Society>,
-    idle: Mutex<Vec<(PartyName, Sender, Shown)>>,
+    idle: Mutex<Vec<(PartyName, Sender, ClientCertificate)>>,
 }
 
 enum Sender {
@@ -129,13 +129,13 @@ impl Upstreams {
         }
     }
 
-    async fn connect(&self, link: &Link, offer_http2: bool) -> io::Result<(Sender, Shown)> {
+    async fn connect(&self, link: &Link, offer_http2: bool) -> io::Result<(Sender, ClientCertificate)> {
         let party = self.flow.policy().parties().get(link.party()).ok_or(io::ErrorKind::NotFound)?;
         let origin = party.url.origin();
         let ((Connection { stream, is_http2 }, shown), bond) =
             if self.flow.policy().attested_peer(link.party()).is_some() {
                 let (stream, bond) = self.society.call(link.party(), origin).await?;
-                ((Connection { stream: Box::new(stream), is_http2: false }, Shown::default()), Some(bond))
+                ((Connection { stream: Box::new(stream), is_http2: false }, ClientCertificate::default()), Some(bond))
             } else {
                 (self.dialer.connect_to_party((link.party(), party), offer_http2).await?, None)
             };
@@ -165,7 +165,7 @@ impl Upstreams {
         Ok((Sender::One(sender, bond), shown))
     }
 
-    fn take_idle(&self, party: &PartyName) -> Option<(Sender, Shown)> {
+    fn take_idle(&self, party: &PartyName) -> Option<(Sender, ClientCertificate)> {
         let mut idle = lock(&self.idle);
         idle.retain(|(_, sender, shown)| !sender.is_closed() && !shown.is_replaced());
         let index = idle.iter().rposition(|(kept_for, ..)| kept_for == party)?;
@@ -173,7 +173,7 @@ impl Upstreams {
         Some((sender, shown))
     }
 
-    async fn keep(self: Arc<Self>, party: PartyName, mut sender: Sender, shown: Shown) {
+    async fn keep(self: Arc<Self>, party: PartyName, mut sender: Sender, shown: ClientCertificate) {
         if let Sender::One(sender, _) = &mut sender
             && sender.ready().await.is_err()
         {

@@ -83,7 +83,12 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
         let mut magic = [0; MAGIC.len()];
         from.read_exact(&mut magic).await.map_err(|_| damaged())?;
         if magic != MAGIC {
-            return Err(io::Error::other("it is damaged, or in a newer format than this image knows"));
+            let is_sealed = magic.starts_with(b"cloister-sealed-");
+            return Err(if is_sealed {
+                io::Error::other("it is in a newer format; upgrade Cloister")
+            } else {
+                damaged()
+            });
         }
         Ok(Self { cipher: Cipher::new(key, part)?, from, piece: Vec::new(), read: 0, has_ended: false })
     }

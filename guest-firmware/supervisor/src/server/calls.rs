@@ -28,7 +28,7 @@ impl Server {
         if conversation.len() > MAX_CONTEXT {
             return Err(Stopped::bad_request(format_args!("a conversation's id is at most {MAX_CONTEXT} bytes")));
         }
-        let (body, _room) = buffers.read_whole(sent, MAX_WHOLE).await?;
+        let body = buffers.read_whole(sent, MAX_WHOLE).await?;
         self.first.terms.journal.catch_up().await;
         let asker = Asker { peer: PartyName::caller(), did: subject.clone(), compartment: [0; 16] };
         let turn = self.seat(&asker, Topic::Context(conversation.clone())).ok_or_else(busy)?;

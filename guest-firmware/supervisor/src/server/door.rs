@@ -146,10 +146,10 @@ impl Door {
         let web = web.ok_or_else(|| failed(StatusCode::FORBIDDEN, "call this agent through `cloister proxy`"))?;
         let mut sent = Sent::new(body);
         let read = timeout(PATIENCE, self.strangers.read_whole(&mut sent, MAX_WEB_BODY)).await;
-        let (body, room) =
-            read.map_err(|_| failed(StatusCode::REQUEST_TIMEOUT, "its body did not arrive in time"))??;
+        let body = read.map_err(|_| failed(StatusCode::REQUEST_TIMEOUT, "its body did not arrive in time"))??;
         let caller = self.society.authenticate(web, &head, &body).await;
-        drop(room);
+        // Its room is the strangers', and a known caller has a quota of its own.
+        sent = Sent::Whole(body);
         match caller {
             Ok(caller) => Ok(server.answer(&caller, Via::Web, head, sent).await),
             Err(fault) => {

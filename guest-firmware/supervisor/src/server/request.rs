@@ -98,7 +98,7 @@ impl Server {
             return Err(Stopped::bad_request("this is no proxy"));
         }
         let _held = sent.whole().map(|body| buffers.try_hold(body.len()).ok_or_else(busy)).transpose()?;
-        let (body, _room) = buffers.read_whole(sent, MAX_WHOLE).await?;
+        let body = buffers.read_whole(sent, MAX_WHOLE).await?;
         let (mut label, mut hops, mut compartment) = (Label::default(), agent.hops, [0; 16]);
         if let Via::Channel(binder) = via {
             let text = head.headers.get(envelope::HEADER).map_or(&[][..], HeaderValue::as_bytes);
@@ -121,6 +121,9 @@ impl Server {
             let cost = Usage { requests: 1, bytes: size as u64 };
             let permit =
                 self.first.disclose(Call::to(caller.name.clone()), cost, None).await.map_err(|_| withheld())?;
+            if matches!(via, Via::Web) {
+                self.first.may_tell_owner().map_err(|_| withheld())?;
+            }
             announced.clone_from(permit.label());
             return Ok(page);
         }

@@ -382,3 +382,35 @@ fn a_revoked_key_is_not_enrolled_again() {
     });
     assert!(matches!(log.fault(), Fault::Revoked));
 }
+
+#[test]
+fn a_lax_policy_in_the_log_does_not_get_a_debug_guest_past_the_auditor() {
+    let lax = Policy::from_toml("allow_debug = true").unwrap();
+    let audit = |is_debug, strictness| {
+        let log = Log::complete();
+        let guest = guest(&log.sandbox).with_debug(is_debug);
+        let log = log.with_launch(|launch| {
+            let evidence = PROCESSOR.attest(&guest, &launch.binding.report_data().0).unwrap();
+            (launch.appraisal, launch.evidence) = (lax.clone(), evidence.into_iter().map(Blob).collect());
+        });
+        let bundle = log.bundle();
+        let mut lines = bundle.split_inclusive(|byte| *byte == b'\n');
+        let auditor = Auditor::new(lines.next().unwrap(), None, true).unwrap().demanding(strictness);
+        let report = lines.try_fold(auditor, Auditor::line).and_then(Auditor::finish);
+        report.map(|report| report.assumed.concat().contains("strict enough")).map_err(|found| found.fault.code())
+    };
+    assert_eq!(audit(true, Strictness::PrivateMemory), Err("lax_appraisal"));
+    assert_eq!(audit(true, Strictness::Own(Box::default())), Err("lax_appraisal"));
+    assert_eq!(audit(true, Strictness::Own(lax.clone().into())), Ok(false));
+    assert_eq!([audit(true, Strictness::AsLogged), audit(false, Strictness::PrivateMemory)], [Ok(true); 2]);
+}
+
+#[test]
+fn another_owners_log_from_the_pinned_verifier_is_refused() {
+    let bundle = Log::launched().bundle();
+    let report = audit(&bundle, None, true).unwrap();
+    assert_eq!(report.unsealed(), 1);
+    let trust = |owner: &str| Some(Trust { owner: Some(owner.into()), checkpoint: None, ..report.trust() });
+    assert!(audit(&bundle, trust("acme"), true).is_ok());
+    assert!(matches!(audit(&bundle, trust("other"), true), Err(Fault::OtherOwner(_))));
+}

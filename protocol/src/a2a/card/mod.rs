@@ -51,6 +51,9 @@ pub fn publish(original: &[u8], address: &str, params: Value, key: &SigningKey) 
     extensions.retain(|extension| extension["uri"] != ATTESTATION);
     extensions.push(json!({"uri": ATTESTATION, "description": "Runs in an attested sandbox.", "params": params}));
     capabilities.insert("extensions".into(), extensions.into());
+    // An extended card is an ordinary reply, and its addresses could lead a client around the channel.
+    capabilities.remove("extendedAgentCard");
+    card.as_object_mut().map(|fields| fields.remove("supportsAuthenticatedExtendedCard"));
     card["capabilities"] = capabilities.into();
 
     Some(sign(card, key)).filter(|signed| signed.len() <= MAX_LENGTH).ok_or(InvalidCard::TooLarge)

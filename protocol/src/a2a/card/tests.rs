@@ -127,3 +127,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn no_extended_card_is_offered() {
+    let interface = json!({ "url": "http://a.test/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0" });
+    let capabilities = json!({ "extendedAgentCard": true, "streaming": true });
+    let own = json!({ "supportedInterfaces": [interface], "capabilities": capabilities, "supportsAuthenticatedExtendedCard": true });
+    let card = publish(own.to_string().as_bytes(), "http://b.test", json!({}), &SigningKey::generate()).unwrap();
+    let card = String::from_utf8(card).unwrap();
+    assert!(card.contains("streaming") && !card.to_lowercase().contains("extended"), "{card}");
+}

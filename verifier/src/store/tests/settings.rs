@@ -85,9 +85,9 @@ async fn a_challenge_makes_one_verdict(site: Site) {
     let (store, second, policy) = (site.open(), site.open(), Hashed::new(Policy::default()));
     store.set_policy(acme(), Some(policy.clone())).await.unwrap();
     assert_eq!(second.standing("acme").await.unwrap().policy, Some(policy.digest()));
-    let (report_data, (simulated_roots, references)) = (ReportData([0; 64]), Default::default());
+    let (report_data, (simulator_roots, references)) = (ReportData([0; 64]), Default::default());
     let terms =
-        Terms { time: NOW, report_data, measurement: None, simulated_roots, references, reference_required: false };
+        Terms { time: NOW, report_data, measurement: None, simulator_roots, references, reference_required: false };
     let case = Case { terms, evidence: vec![Blob(vec![0, 1])], policies: vec![policy.into()] };
     let keep = async |store: &Store, id, tcb: u8| {
         let outcome = Outcome { host: Some(HostId::Chip(vec![1; 8])), ..Outcome::new(None, None) };

@@ -30,8 +30,8 @@ pub struct Consulted {
     /// That of the hooks themselves, so that connections to them are kept.
     gateway: OnceLock<Arc<Gateway>>,
     turns: Semaphore,
-    /// The last edition of the stored grants that they accepted.
-    edition: AtomicU64,
+    /// The last revision of the stored grants that they accepted.
+    revision: AtomicU64,
     /// What they said as the session started.
     context: OnceLock<Vec<String>>,
 }
@@ -47,20 +47,22 @@ pub struct ToolUse {
     input: String,
     /// JSON: all else that an MCP call tells its server.
     pub(super) other_params: Option<String>,
+    /// JSON: those of an MCP message.
+    pub(super) headers: Option<String>,
     /// What hooks have for the agent to read.
     context: Vec<String>,
     started: Instant,
 }
 
 impl Consulted {
-    pub fn since(edition: u64) -> Self {
+    pub fn since(revision: u64) -> Self {
         let (gateway, context) = Default::default();
-        Self { gateway, turns: Semaphore::new(AT_ONCE), edition: edition.into(), context }
+        Self { gateway, turns: Semaphore::new(AT_ONCE), revision: revision.into(), context }
     }
 
     /// A copy, since shared state would show one compartment what another had done.
     pub fn inherited(&self) -> Self {
-        Self::since(self.edition.load(Ordering::Relaxed))
+        Self::since(self.revision.load(Ordering::Relaxed))
     }
 }
 
@@ -74,6 +76,7 @@ impl ToolUse {
             folder: "/work".into(),
             input,
             other_params: None,
+            headers: None,
             context: Vec::new(),
             started: Instant::now(),
         }
@@ -82,8 +85,8 @@ impl ToolUse {
     fn told(&self, response: Option<&Json<'_>>) -> Json<'_> {
         let mut told = Json::of(&json!({ "cwd": self.folder, "tool_name": self.name, "tool_use_id": self.id }));
         told.set("tool_input", Json::Leaf(self.input.as_str().into()));
-        if let Some(params) = &self.other_params {
-            told.set("other_params", Json::Leaf(params.as_str().into()));
+        for (key, json) in [("other_params", &self.other_params), ("headers", &self.headers)] {
+            json.iter().for_each(|json| told.set(key, Json::Leaf(json.as_str().into())));
         }
         if let Some(response) = response {
             told.set("tool_response", Json::Leaf(response.to_string().into()));

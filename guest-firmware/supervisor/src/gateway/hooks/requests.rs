@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::ToolUse;
-use crate::gateway::Gateway;
 use crate::gateway::answers::{self, Answer, Stopped};
 use crate::gateway::body::{MAX_WHOLE, Sent};
 use crate::gateway::pipeline::Routed;
+use crate::gateway::{Gateway, headers};
 
 /// A request or a reply.
 #[derive(Default, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ impl Gateway {
             return Err(self.flow.refuse(Reason::Unreadable, None, party.into()).into());
         }
         self.flow.check(&routed.call)?;
-        let (body, _room) = self.buffers.read_whole(sent, MAX_WHOLE).await?;
+        let body = self.buffers.read_whole(sent, MAX_WHOLE).await?;
         let (method, url) =
             (routed.head.method.to_string(), format!("{}{}", routed.party.url.origin(), routed.head.uri));
         let input = json!(Message { method, url, ..Message::of(&routed.head.headers, &body) });
@@ -59,7 +59,8 @@ impl Gateway {
                 || self.stop_for_hook(Some(party), format!("updatedInput is not a whole request to {party}"));
             let (head, body) = Message::request(&input).ok_or_else(unusable)?.into_parts();
             let origin = Origin::of(&head.uri).ok_or_else(unusable)?;
-            (routed, *sent) = (self.route(&origin, head, None, None)?, Sent::Whole(body));
+            routed = self.route(&origin, head, None, None)?;
+            sent.rewrite(body);
             if routed.name != party {
                 return Err(unusable());
             }
@@ -86,17 +87,15 @@ impl Gateway {
         let reply = if response == shown { Some(Response::from_parts(head, body)) } else { Message::reply(&response) };
         let unusable = || self.stop_for_hook(tool.party.as_ref(), "updatedToolOutput is not a whole reply".into());
         let (head, body) = reply.ok_or_else(unusable)?.into_parts();
-        let held = self.buffers.hold(body).ok_or_else(|| Stopped::bad_gateway("too many replies are unread"))?;
-        Ok(Response::from_parts(head, answers::whole(held)))
+        Ok(Response::from_parts(head, answers::whole(self.buffers.hold(body)?)))
     }
 }
 
 impl Message {
     /// Without the headers that frame the body, which would be wrong for one that a hook has changed.
     fn of(all: &HeaderMap, body: &[u8]) -> Self {
-        let values = |name| all.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let names = all.keys().filter(|name| !is_framing(name.as_str()));
-        let headers = names.map(|name| (name.to_string(), values(name).collect::<Vec<_>>().join(", "))).collect();
+        let mut headers = headers::as_text(all);
+        headers.retain(|name, _| !is_framing(name));
         match str::from_utf8(body) {
             Ok(text) => Self { headers, body: Some(text.into()), ..Self::default() },
             Err(_) => Self { headers, body_base64: Some(BASE64_STANDARD.encode(body)), ..Self::default() },

@@ -27,19 +27,22 @@ impl Gateway {
         self.announce(HookEvent::SessionEnd, "other", json!({ "reason": "other", "ending": ending })).await.map(drop)
     }
 
+    pub(in crate::gateway) fn hears_news(&self) -> bool {
+        self.hooks(HookEvent::ConfigChange, GRANTS).next().is_some()
+    }
+
     /// Whether the stored grants differ from those that the hooks last accepted.
     pub(in crate::gateway) fn has_news(&self) -> bool {
-        self.hooks(HookEvent::ConfigChange, GRANTS).next().is_some()
-            && self.flow.terms.journal.standing().1 != self.consulted.edition.load(Ordering::Relaxed)
+        self.hears_news() && self.flow.terms.journal.standing().1 != self.consulted.revision.load(Ordering::Relaxed)
     }
 
     /// An objection undoes nothing, or a hook could keep a revoked grant alive. It stops the request in hand.
     pub(in crate::gateway) async fn announce_news(&self) -> Result<(), Stopped> {
         if self.has_news() {
-            let (standing, edition) = self.flow.terms.journal.standing();
+            let (standing, revision) = self.flow.terms.journal.standing();
             self.announce(HookEvent::ConfigChange, GRANTS, json!({ "source": GRANTS, "grants": standing.grants }))
                 .await?;
-            self.consulted.edition.store(edition, Ordering::Relaxed);
+            self.consulted.revision.store(revision, Ordering::Relaxed);
         }
         Ok(())
     }

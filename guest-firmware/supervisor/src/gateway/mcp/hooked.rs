@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cloister_policies::Hooks;
 use cloister_protocol::json::Json;
+use cloister_protocol::record::Reason;
 use http::request::Parts;
 use serde_json::json;
 
@@ -33,7 +34,12 @@ impl Gateway {
             _ if is_request(READ) => (READ_RESOURCE.to_owned(), false),
             _ => (Hooks::name_of_message(&asked.party), true),
         };
-        let Some(mut message) = self.is_hooked(&name).then(|| Json::parse(&body)).flatten() else { return Ok(body) };
+        if !self.is_hooked(&name) {
+            return Ok(body);
+        }
+        // A GET or a DELETE has no message.
+        let mut message =
+            Json::parse(&body).unwrap_or_else(|| Json::of(&json!({ "http_method": head.method.as_str() })));
         if !asked.server(&self.flow).is_local() {
             self.flow.check(&Call::to(asked.party.clone()))?;
         }
@@ -45,13 +51,19 @@ impl Gateway {
         let input = match asked.tool {
             _ if is_other => message.to_string(),
             Some(_) => param("arguments").map_or("{}".into(), Json::to_string),
-            None => json!({ "server": asked.party, "uri": param("uri").and_then(Json::as_string) }).to_string(),
+            None => {
+                let uri = param("uri").and_then(Json::as_string);
+                let uri = uri.ok_or_else(|| self.refuse_message(Reason::Unreadable, &asked.party))?;
+                json!({ "server": asked.party, "uri": uri }).to_string()
+            }
         };
         let mut tool = ToolUse::new(name, Some(&asked.party), &input);
         if let Some(mut rest) = message.get("params").filter(|_| !is_other).cloned() {
-            rest.retain(|key| !["name", "arguments", "uri"].contains(&key));
+            let shown = if asked.tool.is_some() { &["name", "arguments"][..] } else { &["uri"] };
+            rest.retain(|key| !shown.contains(&key));
             tool.other_params = Some(rest.to_string());
         }
+        tool.headers = Some(json!(headers::as_text(&head.headers)).to_string());
         let changed = self.before(&mut tool).await?;
         asked.hooked = Some(tool.into());
         let Some(arguments) = changed else { return Ok(body) };

@@ -12,7 +12,6 @@ mod threads;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use cloister_policies::{Origin, PartyName, Server};
 use cloister_protocol::json::Json;
 use cloister_protocol::record::Reason;
@@ -76,7 +75,7 @@ impl Gateway {
         if ![Method::POST, Method::GET, Method::DELETE].contains(&head.method) {
             return Err(self.flow.refuse(Reason::UnsupportedMethod, None, name.into()).into());
         }
-        let (body, _room) = self.buffers.read_whole(sent, MAX_WHOLE).await?;
+        let body = self.buffers.read_whole(sent, MAX_WHOLE).await?;
         let message = match Message::read(&head, &body) {
             Ok(message) => message,
             Err(Malformed { status, id, code, why }) => {
@@ -89,12 +88,14 @@ impl Gateway {
             self.may_reach(name).await?;
             let (mut asked, body) =
                 message.judge((name, server), &self.threads).map_err(|reason| self.refuse_message(reason, name))?;
+            // First, since the check of a pin passes some of the message on.
+            let body = self.before_message(&mut asked, &mut head, body).await?;
             if let Some(tool) = asked.tool.as_deref().filter(|tool| self.pins.is_in_doubt(name, server, tool)) {
                 self.confirm((name, server), tool, head.clone(), request::meta(&body)).await?;
             }
-            let body = self.before_message(&mut asked, &mut head, body).await?;
             self.recall_vault(&mut asked).await?;
-            self.forward(asked, head, body).await
+            sent.rewrite(body);
+            self.forward(asked, head, sent).await
         };
         match (outcome.await, id) {
             (Err(stopped), Some(id)) => {
@@ -105,7 +106,8 @@ impl Gateway {
         }
     }
 
-    async fn forward(self: &Arc<Self>, asked: Asked, mut head: Parts, body: Bytes) -> Result<Answer, Stopped> {
+    async fn forward(self: &Arc<Self>, asked: Asked, mut head: Parts, sent: &mut Sent) -> Result<Answer, Stopped> {
+        let body = sent.whole().cloned().unwrap_or_default();
         let Some(party) = self.flow.policy().parties().get(&asked.party) else {
             return self.call_local(asked, &head, body).await;
         };
@@ -120,7 +122,7 @@ impl Gateway {
             headers::insist_on_json(&mut head);
         }
         let routed = self.route(party.url.origin(), head, None, Some(asked.into()))?;
-        self.dispatch(routed, &mut Sent::Whole(body)).await
+        self.dispatch(routed, sent).await
     }
 
     async fn recall_vault(&self, asked: &mut Asked) -> Result<(), Stopped> {
@@ -144,7 +146,7 @@ impl Gateway {
         let mut params: Map<_, _> = meta.map(|meta| ("_meta".to_owned(), meta)).into_iter().collect();
         for _ in 0..MAX_PAGES {
             let (asked, body) = Asked::own_listing(name, &params);
-            let (answered, page) = self.forward(asked, head.clone(), body).await?.into_parts();
+            let (answered, page) = self.forward(asked, head.clone(), &mut Sent::Whole(body)).await?.into_parts();
             let page = page.collect().await.map_err(Stopped::bad_gateway)?.to_bytes();
             if !self.pins.is_in_doubt(name, server, tool) {
                 return Ok(());

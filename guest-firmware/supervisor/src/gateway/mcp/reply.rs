@@ -85,7 +85,7 @@ impl Gateway {
     }
 
     pub(super) fn hold(&self, asked: &Asked, text: String) -> Result<Bytes, Stopped> {
-        self.buffers.hold(text.into()).ok_or_else(|| asked.failed("too many of its replies are unread"))
+        self.buffers.hold(text.into()).map_err(|_| asked.failed("too many of its replies are unread"))
     }
 
     pub(super) fn sift(&self, asked: &Asked, message: &[u8]) -> Result<Sifted, Stopped> {
