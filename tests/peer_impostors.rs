@@ -228,6 +228,11 @@ fn a_called_impostor_is_refused_with_its_own_reason_and_sent_nothing() {
         FLAWS.iter().all(|(_, code)| run["rebuffed"].as_array().unwrap().contains(&json!(["inn", code]))),
         "{run:#}"
     );
+    let explained = guest.does("policy explain").ok();
+    assert!(
+        explained.contains("No channel with inn: wrong_workload\n  fix    if its owner has changed"),
+        "{explained}"
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ use anyhow::Result;
 use cloister_identity::{Did, Digest};
 use cloister_policies::source::Located;
 use cloister_policies::{Effect, Grant, Grantee, Tag};
+use cloister_protocol::peer::Rebuff;
 use cloister_protocol::record::{Event, LoggedParty, LoggedTag, Reason, Record};
 use cloister_protocol::verifier::grant_id;
 use cloister_verifier::api::{GetPseudonym, ListGrants, StoredGrant};
@@ -64,15 +65,7 @@ impl Explainer<'_> {
     /// A paragraph for each refusal. Those that are alike share one.
     pub fn lines(&self) -> Vec<String> {
         let mut paragraphs: Vec<(Vec<String>, usize)> = Vec::new();
-        for (index, record) in self.history.records.iter().enumerate() {
-            let Event::Refused { reason, tag, party, grant } = &record.event else { continue };
-            let what = tag.as_ref().map_or("a request".to_owned(), ToString::to_string);
-            let mut lines = vec![format!("Refused {what} to {party}: {reason}")];
-            lines.extend(self.cause(index, *reason, tag.as_ref()).map(|cause| format!("  cause  {cause}")));
-            let remedies = self.remedies(*reason, tag.as_ref().and_then(|tag| tag.declared.as_ref()), party, *grant);
-            let theirs = || vec!["it is another owner's; only they can let it go there, as PEER/PARTY".to_owned()];
-            let remedies = if tag.as_ref().is_some_and(|tag| tag.foreign) { theirs() } else { remedies };
-            lines.extend(remedies.iter().map(|remedy| format!("  fix    {remedy}")));
+        for lines in (0..self.history.records.len()).filter_map(|index| self.paragraph(index)) {
             match paragraphs.iter_mut().find(|(other, _)| *other == lines) {
                 Some((_, count)) => *count += 1,
                 None => paragraphs.push((lines, 1)),
@@ -83,6 +76,32 @@ impl Explainer<'_> {
             lines
         };
         paragraphs.into_iter().flat_map(counted).collect()
+    }
+
+    fn paragraph(&self, index: usize) -> Option<Vec<String>> {
+        let (mut lines, remedies) = match &self.history.records[index].event {
+            Event::Refused { reason, tag, party, grant } => {
+                let what = tag.as_ref().map_or("a request".to_owned(), ToString::to_string);
+                let mut lines = vec![format!("Refused {what} to {party}: {reason}")];
+                lines.extend(self.cause(index, *reason, tag.as_ref()).map(|cause| format!("  cause  {cause}")));
+                let remedies = if tag.as_ref().is_some_and(|tag| tag.foreign) {
+                    vec!["it is another owner's; only they can let it go there, as PEER/PARTY".to_owned()]
+                } else {
+                    self.remedies(*reason, tag.as_ref().and_then(|tag| tag.declared.as_ref()), party, *grant)
+                };
+                (lines, remedies)
+            }
+            Event::Rebuffed { peer, code } if Rebuff::is_code(code) => {
+                let peer = peer.as_ref().map_or("a stranger".to_owned(), ToString::to_string);
+                (
+                    vec![format!("No channel with {peer}: {code}")],
+                    Vec::from_iter(remedy_for_channel(code).map(Into::into)),
+                )
+            }
+            _ => return None,
+        };
+        lines.extend(remedies.iter().map(|remedy| format!("  fix    {remedy}")));
+        Some(lines)
     }
 
     fn cause(&self, index: usize, reason: Reason, tag: Option<&LoggedTag>) -> Option<String> {
@@ -184,6 +203,17 @@ impl Explainer<'_> {
             None => format!("the stored grant {}", grant_id(grant)),
         };
         format!("{place} ({})", describe(grant))
+    }
+}
+
+fn remedy_for_channel(code: &str) -> Option<&'static str> {
+    match code {
+        "wrong_workload" | "measurement_mismatch" => {
+            Some("if its owner has changed it, ask them for a new `cloister peer export`, and `cloister peer add` that")
+        }
+        "refused_by_peer" => Some("its owner's `cloister policy explain` says why"),
+        "unknown_peer" | "wrong_owner" => Some("if you know the caller, name it with `cloister peer add`"),
+        _ => None,
     }
 }
 
