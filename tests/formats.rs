@@ -6,11 +6,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cloister_identity::Digest;
+use cloister_protocol::host_api::Backend;
 use serde_json::{Value, json};
 
+use crate::support::service::{ServedHost, done, small};
 use crate::support::{Dev, Finished, Postgres, Scene, files_below, finish};
 
 const NOTE: &str = "a note in the vault";
+const SNAPSHOTS: &str = "home/host/state/snapshots";
 const SECRET: &str = "a secret that guards nothing";
 
 pub fn fixture(name: &str) -> PathBuf {
@@ -118,6 +121,24 @@ fn an_image_lock_of_format_1_is_read_whole() {
     assert_eq!(json!(lock), serde_json::from_slice::<Value>(&fs::read(fixture("lock.json")).unwrap()).unwrap());
 }
 
+/// The VMM's own tests read the rest of it.
+#[test]
+fn a_snapshots_description_of_format_1_is_listed_and_a_newer_one_is_left_alone() {
+    let (scene, description) = (Scene::new(), fs::read_to_string(fixture("snapshot.json")).unwrap());
+    let file = |extension: &str| format!("{SNAPSHOTS}/old.{extension}");
+    scene.write(&file("json"), &description);
+    scene.write(&file("vm"), "");
+    let mut host = ServedHost::in_scene(scene, &[]);
+    let [saved] = &done(host.tenants()[0].snapshots())[..] else { panic!("it is not listed") };
+    assert_eq!((&*saved.id, saved.launch.backend, saved.launch.memory_mib), ("old", Backend::Kvm, 256));
+
+    host.stop();
+    host.scene.write(&file("json"), description.replace(r#""version": 1"#, r#""version": 2"#));
+    fs::remove_file(host.scene.path(&file("vm"))).unwrap();
+    finish(&mut host.command(&[])).fails(2, &["newer Cloister", "upgrade"]);
+    assert!(host.scene.path(&file("json")).exists());
+}
+
 #[test]
 fn a_newer_version_of_each_file_is_named_as_such() {
     let scene = with_fixtures();
@@ -210,5 +231,18 @@ fn write_fixtures() {
     let in_home = ["home/master.key", "home/owner.key", "home/verifier/identity.key", "home/verifier/verifier.sqlite"];
     for name in in_home.into_iter().chain(["bundle.jsonl", "trust.toml", "backup.jsonl", "postgres.sql", "sandbox"]) {
         fs::copy(scene.path(name), to.join(name)).unwrap();
+    }
+}
+
+/// No file outlasts the lab, so each is printed, as its name and its bytes in hexadecimal.
+#[test]
+#[ignore = "needs KVM; prints the snapshot fixtures of a new release"]
+fn print_snapshot() {
+    let (host, launch) = (ServedHost::start(&["--unattended=1h"]), small(Backend::Kvm));
+    let [tenant, _] = host.tenants();
+    let id = done(tenant.snapshot(&done(tenant.launch(&launch)))).id;
+    for (extension, name, ram) in [("json", "snapshot.json", 0), ("vm", "snapshot.after-ram", launch.memory_mib)] {
+        let bytes = fs::read(host.scene.path(&format!("{SNAPSHOTS}/{id}.{extension}"))).unwrap();
+        println!("\n{name} {}", String::from_iter(bytes[(ram as usize) << 20..].iter().map(|it| format!("{it:02X}"))));
     }
 }

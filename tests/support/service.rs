@@ -71,9 +71,13 @@ impl ServedHost {
         host
     }
 
-    /// Kills the one that runs, with no warning.
+    /// Kills it, with no warning.
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
     pub fn restart(&mut self, options: &[&str]) {
-        drop(self.process.take());
+        self.stop();
         let mut process = Running::start(&mut self.command(options));
         let line: Value = serde_json::from_str(&process.await_output("\n")).unwrap();
         let text = |value: &Value| value.as_str().unwrap().to_owned();

@@ -88,3 +88,14 @@ fn the_host_takes_no_more_from_a_vmm_than_a_snapshot_holds() {
         assert!(!is_taken(pieces), "{pieces:?}");
     }
 }
+
+/// The state's types are other crates' in part, so an upgrade of those could change the format unseen.
+#[test]
+fn a_snapshot_of_format_1_is_read_and_written_alike() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/formats/1/snapshot.after-ram");
+    let (tail, file) = (std::fs::read(fixture).unwrap(), tempfile::tempfile().unwrap());
+    file.write_all_at(&tail, 256 << 20).unwrap();
+    let state = read(&file).unwrap().of_shape((1, 256)).unwrap();
+    assert!(state.tsc_khz > 100_000 && !state.cpuid.is_empty() && !state.vcpus[0].msrs.is_empty());
+    assert_eq!(postcard::to_stdvec(&state).unwrap(), tail[..tail.len() - TRAILER]);
+}
