@@ -200,6 +200,18 @@ fn a_volume_is_encrypted_labelled_and_cannot_be_rolled_back() {
 }
 
 #[test]
+fn a_sandbox_is_not_paused_if_its_hard_links_into_a_volume_would_keep_it_from_resuming() {
+    let scene = Scene::new();
+    let dev = Dev::start(&scene, &["--memory=192M"]);
+    let id = dev.create("--volume notes");
+    dev.bash(&id, "head -c 50M /dev/zero > big; ln big volumes/notes/big");
+    dev.does(&format!("pause {id}")).fails(2, &["hard links into a volume"]);
+    dev.bash(&id, "truncate -s 1M big");
+    ["pause", "resume"].into_iter().for_each(|step| drop(dev.does(&format!("{step} {id}")).ok()));
+    assert_eq!(dev.bash(&id, "cat big volumes/notes/big | wc -c"), "2097152");
+}
+
+#[test]
 fn a_link_in_a_volumes_place_leads_the_supervisor_nowhere() {
     let scene = Scene::new();
     let dev = Dev::start(&scene, &[]);

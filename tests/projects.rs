@@ -378,6 +378,20 @@ fn a_workspace_keeps_the_ignore_rules_above_and_below_it_and_reads_nothing_outsi
 }
 
 #[test]
+fn a_patch_survives_an_ignored_link_and_names_text_that_replaces_a_binary_file() {
+    let scene = Scene::new();
+    scene.policy(OPEN);
+    write_all(&scene, &[("tree/.gitignore", "data"), ("tree/tool", "\0"), ("elsewhere/a", "")]);
+    symlink("../elsewhere", scene.path("tree/data")).unwrap();
+    let script = scene.script(
+        "os.chdir('workspace'), os.mkdir('data')\nfor it in 'data/new', 'tool', 'new': open(it, 'w').write('a')",
+    );
+    let ran = finish(scene.command().args(["--workspace=tree", script]));
+    assert!(ran.stderr.contains("look twice: [\"tool\"]") && ran.stderr.contains("in 2 of its files"), "{ran:#?}");
+    assert!(!read(&scene, "output/workspace.patch").contains("data/"));
+}
+
+#[test]
 fn a_workspace_stays_out_of_the_code_and_its_links_are_not_followed() {
     let scene = Scene::new();
     scene.policy(OPEN);

@@ -114,6 +114,10 @@ fn hooks_judge_the_callers_commands_and_the_programs_that_those_start() {
     let id = dev.create("");
     assert_eq!(dev.bash(&id, "touch a; rm a 2>/dev/null; ls").lines().last(), Some("a"));
     assert!(dev.run(&id, &["rm", "a"]).unwrap_err().contains("keep it"));
+    assert_eq!(
+        dev.bash(&id, "for it in $$ $PPID; do readlink /proc/$it/exe || echo hidden; done"),
+        "/usr/bin/bash\nhidden"
+    );
     dev.does(&format!("pause {id}")).ok();
     dev.does(&format!("resume {id}")).ok();
     assert!(dev.run(&id, &["rm", "a"]).is_err() && dev.bash(&id, "ls") == "a");

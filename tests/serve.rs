@@ -62,6 +62,16 @@ fn each_conversation_has_a_compartment_and_a_reply_holds_only_its_subjects_data(
 }
 
 #[test]
+fn a_first_start_leaves_its_files_to_conversations_but_no_pipe_for_them_to_meet_at() {
+    let scene = Scene::new();
+    scene.parties(GRANTS, "", "");
+    let first = "if os.access('.', os.W_OK): os.mkdir('a'), os.mkfifo('a/pipe'), open('a/cache', 'w').close()";
+    scene.script(&format!("{first}{SERVER}"));
+    let app = App::start(scene.command_for(&["serve", "--secret=KEY"]).arg("agent.py"));
+    assert_eq!(app.ask(1, "/", "os.listdir('a')").1, "['cache']");
+}
+
+#[test]
 fn a_ceiling_about_the_subject_keeps_another_members_data_out_of_the_conversation() {
     let scene = Scene::new();
     scene.parties(&format!("ceiling = ['*@{{task.subject}}']\n{GRANTS}"), "", "");

@@ -6,6 +6,9 @@ use std::path::{Component, Path, PathBuf};
 
 use cloister_protocol::RelativePath;
 
+/// In bytes, on most file systems.
+const MAX_NAME: usize = 255;
+
 pub struct ReturnedFiles {
     folder: PathBuf,
     current: Option<File>,
@@ -18,7 +21,7 @@ impl ReturnedFiles {
         Self { folder, current: None, saved: Vec::new() }
     }
 
-    /// Starts a file. If `report.txt` exists it becomes `report.1.txt`, and so on.
+    /// Starts a file. If `report.txt` exists it becomes `report.1.txt`, and so on. So does a folder whose name a file or a link has.
     pub fn begin(&mut self, name: &RelativePath) -> io::Result<()> {
         let relative = Path::new(name.as_str());
         // On Windows, a name can still be a drive.
@@ -28,20 +31,19 @@ impl ReturnedFiles {
         // Either would let the agent lay out a repository, whose settings git runs for whoever enters the folder.
         let is_gits = |part: &str| [".git", "head"].contains(&part.to_lowercase().trim_end_matches(['.', ' ']));
         let parts = name.as_str().split('/').map(|part| format!("{}{part}", if is_gits(part) { "agent-" } else { "" }));
-        let wanted = self.folder.join(parts.collect::<PathBuf>());
-        let in_context = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", wanted.display()));
-        fs::create_dir_all(wanted.parent().unwrap_or(&self.folder)).map_err(in_context)?;
-        let mut options = OpenOptions::new();
+        let (mut path, mut parts) = (self.folder.clone(), Vec::from_iter(parts));
+        let (own_name, mut options) = (parts.pop().unwrap_or_default(), OpenOptions::new());
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        for path in [wanted.clone()].into_iter().chain((1..).map(|number| numbered(&wanted, number))) {
-            match options.write(true).create_new(true).open(&path) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
-                file => self.current = Some(file.map_err(in_context)?),
-            }
-            self.saved.push(path);
-            break;
+        fs::create_dir_all(&path).map_err(|error| about(&path, &error))?;
+        for part in parts {
+            // A link there could lead out of the folder.
+            let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|found| found.is_dir());
+            (path, ()) = first_free(&path, &part, |path| if is_folder(path) { Ok(()) } else { fs::create_dir(path) })?;
         }
+        let (path, file) = first_free(&path, &own_name, |path| options.write(true).create_new(true).open(path))?;
+        self.current = Some(file);
+        self.saved.push(path);
         Ok(())
     }
 
@@ -54,11 +56,30 @@ impl ReturnedFiles {
     }
 }
 
-fn numbered(path: &Path, number: u64) -> PathBuf {
-    match path.extension() {
-        Some(extension) => path.with_extension(format!("{number}.{}", extension.display())),
-        None => path.with_extension(number.to_string()),
+fn first_free<T>(folder: &Path, name: &str, mut make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(PathBuf, T)> {
+    let (mut path, mut number) = (folder.join(name), 0);
+    loop {
+        match make(&path) {
+            Ok(made) => return Ok((path, made)),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
+            Err(error) => return Err(about(&path, &error)),
+        }
+        path = folder.join(numbered(name, number));
     }
+}
+
+fn numbered(name: &str, number: u64) -> String {
+    let (stem, ending) = match name.rsplit_once('.') {
+        Some((stem, extension)) if !stem.is_empty() && extension.len() < MAX_NAME / 2 => {
+            (stem, format!(".{number}.{extension}"))
+        }
+        _ => (name, format!(".{number}")),
+    };
+    format!("{}{ending}", &stem[..stem.floor_char_boundary(MAX_NAME - ending.len())])
+}
+
+fn about(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 #[cfg(test)]
@@ -73,6 +94,20 @@ mod tests {
             files.begin(&name.to_owned().try_into().unwrap()).unwrap();
         }
         assert_eq!(files.saved(), ["a/agent-.GIT/config", "agent-HEAD", ".gitignore"].map(|it| folder.path().join(it)));
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_name_that_is_taken_neither_stops_the_files_nor_leads_them_elsewhere() {
+        let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        std::os::unix::fs::symlink(elsewhere.path(), folder.path().join("link")).unwrap();
+        let (mut files, long) = (ReturnedFiles::new(folder.path().to_owned()), "é".repeat(127));
+        for name in ["link/a", "link/b", "file", "file/a", &long, &long] {
+            files.begin(&name.to_owned().try_into().unwrap()).unwrap();
+        }
+        let expected = ["link.1/a", "link.1/b", "file", "file.1/a", &long, &format!("{}.1", &long[2..])];
+        assert_eq!(files.saved(), expected.map(|it| folder.path().join(it)));
+        assert_eq!(fs::read_dir(elsewhere.path()).unwrap().count(), 0);
     }
 
     #[test]

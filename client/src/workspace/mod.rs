@@ -78,17 +78,22 @@ pub fn patch(folder: &Path, sent: &Item, returned: &[u8]) -> Result<Patch, Works
         (frame::read_blocking(&mut sent_bytes)?, frame::read_blocking(&mut returned)?);
     let (mut before, mut after) = (files(&sent, sent_bytes)?, files(&changes, returned)?);
 
-    // git answers no question about a path below a link, which the agent may have replaced with a folder.
-    let links: Vec<_> = before.iter().filter(|(_, (mode, _))| *mode == LINK).map(|(to, _)| format!("{to}/")).collect();
-    let is_new =
-        |path: &&RelativePath| !before.contains_key(*path) && !links.iter().any(|to| path.as_str().starts_with(to));
+    // git answers no question about a path below a link, where the agent may have made a folder.
+    let link_above = |path: &RelativePath| {
+        let mut folders = path.as_str().match_indices('/').map(|(end, _)| &path.as_str()[..end]);
+        folders.find(|it| folder.join(it).is_symlink()).and_then(|it| RelativePath::try_from(it.to_owned()).ok())
+    };
+    // A link that was not sent is ignored, and so is all below it.
+    after.retain(|path, _| link_above(path).is_none_or(|link| before.contains_key(&link)));
+    let is_new = |path: &&RelativePath| !before.contains_key(*path) && link_above(path).is_none();
     let ignored = git.would_ignore(folder, after.keys().filter(is_new))?;
     after.retain(|path, _| !ignored.contains(Path::new(path.as_str())));
 
     let mut touched: Vec<_> = after.keys().chain(&changes.removed).collect();
     touched.sort();
     before.retain(|path, _| touched.binary_search(&path).is_ok());
-    let obscure = after.iter().filter(|(_, (mode, bytes))| *mode == LINK || bytes.contains(&0));
+    let was_binary = |path| before.get(path).is_some_and(|(_, bytes)| bytes.contains(&0));
+    let obscure = after.iter().filter(|(path, (mode, bytes))| *mode == LINK || bytes.contains(&0) || was_binary(*path));
     let obscure = obscure.map(|(path, _)| path.clone()).collect();
     Ok(Patch { text: git.diff(&before, &after)?, obscure, files: touched.len(), skipped: changes.skipped })
 }

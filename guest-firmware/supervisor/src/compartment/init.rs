@@ -14,7 +14,7 @@ use cloister_identity::frame;
 use cloister_protocol::Failure;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mount::MountFlags;
-use rustix::process::{WaitOptions, wait};
+use rustix::process::{DumpableBehavior, WaitOptions, set_dumpable_behavior, wait};
 use rustix::thread::UnshareFlags;
 
 use super::trace::Tracer;
@@ -30,7 +30,9 @@ pub fn init() -> ExitCode {
             let status = match tracer {
                 None => Ok(steward::run(variables)),
                 Some(tracer) => tracer.supervise(&launch.profile, false, || {
-                    confine::filter_calls(&launch).map_or(u8::MAX, |()| steward::run(variables))
+                    // Its entries in /proc would lead to the supervisor's own file, outside the compartment.
+                    let hidden = set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(io::Error::from);
+                    hidden.and_then(|()| confine::filter_calls(&launch)).map_or(u8::MAX, |()| steward::run(variables))
                 }),
             };
             return status.unwrap_or(u8::MAX).into();

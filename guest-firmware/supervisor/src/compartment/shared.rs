@@ -66,6 +66,7 @@ pub fn copy_code() -> io::Result<()> {
 
 /// Gives later compartments the code as the first left it, with the caches that it made. That one must have ended.
 pub fn share_code() -> io::Result<()> {
+    remove_pipes_and_sockets(scratch::path("work")).step("check the files that the server's first start left")?;
     fs::create_dir(path(Code::Served.folder()))?;
     mounts::bind(&scratch::path("work"), &path(Code::Served.folder()), MountFlags::RDONLY)
 }
@@ -92,6 +93,22 @@ impl Code {
 
 fn path(name: &str) -> PathBuf {
     Path::new(FOLDER).join(name)
+}
+
+/// A read-only mount does not keep compartments from meeting at one.
+fn remove_pipes_and_sockets(root: PathBuf) -> io::Result<()> {
+    let mut folders = vec![root];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            match entry.file_type()? {
+                kind if kind.is_dir() => folders.push(entry.path()),
+                kind if kind.is_file() || kind.is_symlink() => {}
+                _ => fs::remove_file(entry.path())?,
+            }
+        }
+    }
+    Ok(())
 }
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {

@@ -55,16 +55,22 @@ impl Estate<'_> {
             return Err(io::Error::other(format!("at most {MAX_COPIES} copies are made at once")));
         }
         self.own_label()?;
-        let (mut setting, mut versions) = (self.setting.clone(), Vec::new());
+        let (mut setting, mut versions, mut taken) = (self.setting.clone(), Vec::new(), 0);
         for (name, version) in &mut setting.volumes {
             let tree = files(self.scratch)?.below(&volume_folder(name)).step("find a volume's folder")?;
-            let key = self.seal_version(&tree, &[], None, owner).await?;
+            let key = self.seal_version(&tree, &[], None, &mut taken, owner).await?;
             versions.push((Kept::Volume(name.clone()), *version.insert(key.version)));
         }
         let mut key = None;
         if !states.is_empty() {
             let apart: Vec<_> = setting.volumes.keys().map(volume_folder).chain(["root".into()]).collect();
-            let key = key.insert(self.seal_version(&files(self.scratch)?, &apart, Some(&setting), owner).await?);
+            let tree = files(self.scratch)?;
+            let key = key.insert(self.seal_version(&tree, &apart, Some(&setting), &mut taken, owner).await?);
+            if taken > tree.capacity()? {
+                return Err(io::Error::other(
+                    "its files would not fit its disk again, since hard links into a volume become copies; remove some",
+                ));
+            }
             versions.extend(states.iter().map(|name| (Kept::State(name.clone()), key.version)));
         }
         frame::write(owner, &Keeping::Confirm).await?;
@@ -78,13 +84,14 @@ impl Estate<'_> {
         tree: &Tree,
         except: &[PathBuf],
         of_state: Option<&Setting>,
+        taken: &mut u64,
         owner: &mut Stream,
     ) -> io::Result<Key> {
         let Granted::Key(key) = self.flow.terms.journal.call(Request::NewKey).await.map_err(io::Error::other)? else {
             return Err(io::Error::other("the verifier gave no key"));
         };
         let mut part = Sealer::start(&key, Part::Files, owner).await?;
-        tree.pack(except, &mut part).await.step("read the sandbox's files")?;
+        *taken += tree.pack(except, &mut part).await.step("read the sandbox's files")?;
         part.finish().await?;
 
         let vault: Vec<_> = self.services.vault.files.iter().filter(|_| of_state.is_some()).collect();

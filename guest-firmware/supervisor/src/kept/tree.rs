@@ -79,9 +79,14 @@ impl Tree {
         })
     }
 
-    /// Pipes and sockets are left out, since they mean nothing without their processes.
-    pub async fn pack(&self, except: &[PathBuf], to: &mut Sealer<'_, impl AsyncWrite + Unpin>) -> io::Result<()> {
-        let (mut folders, mut first_names) = (vec![PathBuf::new()], HashMap::<u64, Blob>::new());
+    /// Of the whole disk that it is on, in bytes.
+    pub fn capacity(&self) -> io::Result<u64> {
+        Ok(rustix::fs::fstatvfs(&self.root).map(|disk| disk.f_blocks * disk.f_frsize)?)
+    }
+
+    /// Gives the bytes of disk that its files take. Pipes and sockets mean nothing without their processes, and are left out.
+    pub async fn pack(&self, except: &[PathBuf], to: &mut Sealer<'_, impl AsyncWrite + Unpin>) -> io::Result<u64> {
+        let (mut folders, mut first_names, mut taken) = (vec![PathBuf::new()], HashMap::<u64, Blob>::new(), 0);
         while let Some(next) = folders.pop() {
             let folder = self.open(&Path::new(".").join(&next), OFlags::DIRECTORY)?;
             for entry in fs::read_dir(by_descriptor(&folder))? {
@@ -107,10 +112,11 @@ impl Tree {
                     first_names.extend((found.nlink() > 1).then(|| (found.ino(), path.clone())));
                     to.json(&Item::File { path, mode, modified, size: found.len() }).await?;
                     pack_extents(&self.open(&name, OFlags::NONBLOCK)?, found.len(), to).await?;
+                    taken += found.blocks() * 512;
                 }
             }
         }
-        to.json(&Item::End).await
+        to.json(&Item::End).await.map(|()| taken)
     }
 
     pub async fn unpack(&self, from: &mut Unsealer<impl AsyncRead + Unpin>) -> io::Result<()> {
