@@ -29,6 +29,11 @@ impl Link {
         Self(Arc::new(Mutex::new(Shared { socket, last_read: [0; NOTICE] })))
     }
 
+    /// Returns once the guest has said something, or has left.
+    pub async fn heard_from(&self) {
+        let _ = std::future::poll_fn(|context| lock(&self.0).socket.poll_read_ready(context)).await;
+    }
+
     /// Once the multiplexer has let go: returns when the guest is dormant, and fails if it has left.
     pub async fn settle(&mut self) -> io::Result<()> {
         let nonce = loop {

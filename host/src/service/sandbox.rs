@@ -277,6 +277,10 @@ impl Sandbox {
 
     /// Serves one multiplexer after another, until the guest leaves.
     async fn keep(&self, mut link: Link) {
+        // OVMF has a driver for the link, which would swallow our first bytes. The guest's multiplexer starts with a ping.
+        if self.launch.firmware.is_some() {
+            link.heard_from().await;
+        }
         loop {
             let (guest, incoming) = mux::start(link.clone(), End::Outside);
             self.enter(Phase::Awake(guest.clone()));
