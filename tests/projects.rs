@@ -289,7 +289,7 @@ fn a_node_program_edits_a_private_repository_and_pushes_only_where_it_may() {
         parties.analytics = { url = '$ANALYTICS', ca = 'ca.pem' }",
     );
     let settings = format!(
-        "command = ['env', 'LD_LIBRARY_PATH=/work/node/lib', 'node/bin/node', 'edit.js', '{}', '{}']
+        "command = ['env', 'LD_LIBRARY_PATH=/work/lib', 'bin/node', 'edit.js', '{}', '{}']
         policy = '../policy.toml'\nsecrets = ['KEY']\nmemory = '1G'",
         scene.insurer.url, scene.analytics.url
     );
@@ -308,8 +308,8 @@ fn a_node_program_edits_a_private_repository_and_pushes_only_where_it_may() {
             ("repo/local.log", "stays at home"),
         ],
     );
-    for (from, to) in [(node, "agent/node"), (git_folder, "agent/git")] {
-        finish(Command::new("cp").arg("-r").arg(from).arg(scene.path(to))).ok();
+    for (from, to) in [(node, "agent"), (git_folder, "agent/git")] {
+        finish(Command::new("cp").arg("-rT").arg(from).arg(scene.path(to))).ok();
     }
     let in_repo = |words: &[&str]| finish(&mut git(&scene.path("repo"), words)).ok();
     in_repo(&["init", "--initial-branch=main"]);
