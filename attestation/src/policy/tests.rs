@@ -78,12 +78,37 @@ fn lists_of_measurements_and_hosts_admit_only_their_members() {
         let (measurement, host) = (genuine.measurement().unwrap(), genuine.host().unwrap());
         let (other_image, other_host) = (Measurement::Snp([2; 48]), HostId::Ppid(Hex([2; 16])));
         let lists = format!("measurements = ['{other_image}', '{measurement}']\nhosts = ['{other_host}', '{host}']");
-        assert_eq!(not_checked(appraise(&good, &lists).unwrap().checks()), [""; 0]);
+        let accepted = appraise(&good, &lists).unwrap();
+        assert_eq!((not_checked(accepted.checks()), accepted.report_data()), (vec![], &CHALLENGE));
+        assert_eq!(not_checked(appraise(&good, "").unwrap().checks()), ["host"]);
         falls_to(&good, &format!("measurements = ['{other_image}']"), "measurement", MeasurementMismatch, "snp:0202");
         falls_to(&good, "measurements = []", "measurement", MeasurementMismatch, "the 0 listed");
         falls_to(&good, &format!("hosts = ['{other_host}']"), "host", HostNotAllowed, &host.to_string());
         falls_to(&good, "hosts = []", "host", HostNotAllowed, "not listed");
     }
+}
+
+#[test]
+fn a_derived_policy_changes_only_what_it_should() {
+    let read = |text: &str| Policy::from_toml(text).unwrap();
+    let host = HostId::Provider("a cloud".into());
+    let ours = read(
+        "measurements = []\nhosts = []\nsnp.allow_smt = false\ngpu = { min_count = 2, device_ids = [], devices = [] }",
+    );
+    let theirs = read("hosts = ['provider:a cloud']\nsnp.allow_smt = false\ngpu.devices = []");
+    assert_eq!(ours.for_peer(Some(vec![host])), theirs);
+
+    let kept = "hosts = []\nsnp.allow_smt = false\ntdx.min_evaluation_number = 9\n";
+    let exposing = format!(
+        "allow_debug = true\nvtpm.allow = true\nsnp.allow_migration_agent = true\nsnp.vmpl = 2\n\
+         tdx.allow_profiling = true\ntdx.allow_migration = true\ntdx.service_tds = ['{}']",
+        Hex([5; 48])
+    );
+    assert_eq!(read(&format!("{kept}{exposing}")).for_private_memory(), read(kept));
+
+    let mut policy = read(kept);
+    [2, 1].into_iter().for_each(|count| policy.require_gpus(count));
+    assert_eq!(read(&policy.to_toml()), read(&format!("{kept}gpu.min_count = 2")));
 }
 
 #[test]
@@ -205,10 +230,13 @@ fn a_policy_reads_as_editors_save_it_and_mistakes_are_named() {
     for saved in [utf16, windows.into_bytes(), text.replace('\n', "\r").into()] {
         assert_eq!(Policy::from_toml(saved).unwrap(), Policy::from_toml(text).unwrap());
     }
+    assert!([1, 2].map(|it| serde_json::from_value::<Policy>(json!({ "version": it })).is_ok()) == [true, false]);
+    Policy::from_toml(vec![b' '; MAX_POLICY_BYTES]).unwrap();
     for (source, words) in [
         (&b"[snp]\n\nalow_smt = false"[..], "line 3"),
         (b"[snp]\n\nalow_smt = false", "unknown field `alow_smt`"),
         (b"hosts = ['abc']", "`chip:HEX`"),
+        (b"hosts = ['provider:']", "`provider:NAME`"),
         ("allow_debug =\u{A0}true".as_bytes(), "U+00A0"),
         (b"version = 2", "upgrade Cloister"),
         (b"# caf\xE9", "save it as UTF-8"),

@@ -7,7 +7,7 @@ use super::AMD_ARC;
 use crate::Reason::*;
 use crate::simulate::put;
 use crate::simulate::snp::Blueprint;
-use crate::simulate::x509::{EcKey, Revocations, Template, extension, integer, tagged};
+use crate::simulate::x509::{EcKey, Revocations, Template, extension, integer, sequence, tagged};
 use crate::testing::*;
 use crate::{Assurance, Authenticator, Evidence, Product, SigningKey, Validity, Wanted};
 
@@ -109,6 +109,43 @@ fn certificates_keep_to_their_roles() {
         "not one that may sign evidence",
     );
     snp(|it| it.leaf.extensions.push(extension(AMD_ARC, &[99], false, &[])), as_is).genuine();
+}
+
+#[test]
+fn an_issuer_needs_both_the_flag_and_the_key_usage() {
+    let ask = |is_ca: u8, usage: u8| {
+        let change = |it: &mut Blueprint| {
+            it.ask.ca_depth = None;
+            it.ask.extensions.push(extension(&[0x55, 0x1D], &[19], true, &sequence(&[tagged(1, &[is_ca])])));
+            it.ask.extensions.push(extension(&[0x55, 0x1D], &[15], true, &tagged(3, &[1, usage])));
+        };
+        snp(change, as_is)
+    };
+    ask(0xFF, 0b110).genuine();
+    for unfit in [ask(0, 0b110), ask(0xFF, 0b010)] {
+        unfit.fails("certificate_chain", BadCertificateChain, "may not issue");
+    }
+}
+
+#[test]
+fn an_expired_certificate_does_not_hide_its_renewal() {
+    let expired = snp(|it| it.ask.validity = JUST_ENDED, as_is).parts.swap_remove(ASK);
+    good().changed(|parts| parts.insert(0, expired.clone())).genuine();
+    good().with(expired).genuine();
+}
+
+#[test]
+fn the_reports_own_key_is_found_among_others_in_any_order() {
+    let mut extensions = None;
+    let good = snp(|it| extensions = Some(it.leaf_extensions.clone()), as_is);
+    let older = |it: &mut Blueprint| {
+        it.leaf_extensions = extensions.unwrap();
+        it.leaf_extensions.insert(&[3, 3], integer(1));
+    };
+    for other in [snp(older, as_is), snp(as_is, as_is), snp(vlek, as_is)] {
+        good.changed(|parts| parts.insert(0, other.parts[LEAF].clone())).genuine();
+        good.with(other.parts[LEAF].clone()).genuine();
+    }
 }
 
 #[test]
@@ -237,6 +274,10 @@ fn a_vcek_names_the_reports_chip() {
         let chip = snp(|it| drop(it.leaf_extensions.insert(&[4], certified)), |it| put(it, 0x1A0, &reported));
         assert_eq!(chip.claims()["host"], format!("chip:{}", hex::encode(id)));
     }
+    for misdeclared in [[&[4, 63], &id[..]].concat(), [&[4, 64], &id[1..]].concat()] {
+        let chip = snp(|it| drop(it.leaf_extensions.insert(&[4], misdeclared)), |it| put(it, 0x1A0, &id));
+        chip.fails("chip_id", ChipIdMismatch, "names no chip");
+    }
 }
 
 #[test]
@@ -270,6 +311,10 @@ fn a_bare_report_is_told_where_its_certificate_is() {
     bare.fails("certificate_chain", MissingCertificate, &url);
     assert_eq!(wanted(&Fixture::real(&milan())), [Wanted::AmdCrl { product: Product::Milan, key: SigningKey::Vcek }]);
     assert_eq!(wanted(&good()), []);
+    let with_anothers_crl = Fixture { now: NOW, ..Fixture::real(&milan()).with(good().parts.swap_remove(CRL)) };
+    assert!(matches!(wanted(&with_anothers_crl)[..], [Wanted::AmdCrl { .. }]));
+    let expired = Fixture { now: "2035-01-01T00:00:00Z".parse().unwrap(), ..with_anothers_crl };
+    assert!(matches!(wanted(&expired)[..], [Wanted::Vcek { .. }, ..]));
 
     let masked = snp(as_is, |report| put(report, 0x1A0, &[0; 64])).without(LEAF);
     masked.fails("certificate_chain", MissingCertificate, "from the host's certificate table");

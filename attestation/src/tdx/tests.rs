@@ -8,7 +8,7 @@ use crate::simulate::put;
 use crate::simulate::tdx::{Blueprint, SVN};
 use crate::simulate::x509::{EcKey, Template, pem};
 use crate::testing::*;
-use crate::{Authenticator, Validity};
+use crate::{Authenticator, Evidence, Validity, Wanted};
 
 const QUOTE: usize = 0;
 const COLLATERAL: usize = 1;
@@ -288,22 +288,50 @@ fn statuses_and_advisories_combine() {
 }
 
 #[test]
+fn a_crl_of_its_own_chain_is_never_ignored_for_want_of_the_rest() {
+    let good = good();
+    let collateral: Value = serde_json::from_slice(&good.parts[COLLATERAL]).unwrap();
+    let bare = good.without(COLLATERAL);
+    bare.with(hex::decode(collateral["pck_crl"].as_str().unwrap()).unwrap()).fails(
+        "collateral",
+        IncompleteCollateral,
+        "lacks",
+    );
+    bare.with(snp(as_is, as_is).parts.swap_remove(4)).genuine();
+}
+
+#[test]
+fn collateral_is_wanted_unless_it_is_this_platforms_and_in_date() {
+    let wanted = |it: &Fixture| Authenticator::new().wanted(&Evidence::from_parts(&it.parts).unwrap(), it.now).unwrap();
+    let case = cloister_samples::tdx();
+    assert_eq!(wanted(&Fixture::real(&case)), []);
+    let stale = Fixture { now: NOW, ..Fixture::real(&case) };
+    assert_eq!(wanted(&stale).len(), 4);
+    let with_anothers = wanted(&stale.with(good().parts.swap_remove(COLLATERAL)));
+    assert!(matches!(with_anothers[..], [Wanted::TcbInfo { .. }, Wanted::PckCrl { .. }, Wanted::IntelRootCrl]));
+}
+
+#[test]
 fn a_module_updated_since_launch_advises_a_relaunch() {
-    let status = |svn_now, platform_status: &str, enclave_status: &str| {
+    let status = |now: [u8; 3], platform_status: &str, enclave_status: &str| {
         let vendor = |it: &mut Blueprint| {
             supersede(module(it), "/isvsvn", "OutOfDate");
             platform(it)[0]["tcbStatus"] = json!(platform_status);
             enclave(it)[0]["tcbStatus"] = json!(enclave_status);
         };
         let mut more = [0; 64];
-        put(&mut more, 0, &[svn_now, 1, SVN]);
+        put(&mut more, 0, &now);
         tdx(vendor, |quote| to_version_5(quote, 3, &more)).claims()["tcb_status"].clone()
     };
-    assert_eq!(status(SVN + 1, "UpToDate", "UpToDate"), "TDRelaunchAdvised");
-    assert_eq!(status(SVN + 1, "ConfigurationNeeded", "UpToDate"), "TDRelaunchAdvisedConfigurationNeeded");
-    assert_eq!(status(SVN, "UpToDate", "UpToDate"), "OutOfDate");
-    assert_eq!(status(SVN + 1, "OutOfDate", "UpToDate"), "OutOfDate");
-    assert_eq!(status(SVN + 1, "UpToDate", "OutOfDate"), "OutOfDate");
+    assert_eq!(status([SVN + 1, 1, SVN], "UpToDate", "UpToDate"), "TDRelaunchAdvised");
+    assert_eq!(status([SVN + 1, 1, SVN], "ConfigurationNeeded", "UpToDate"), "TDRelaunchAdvisedConfigurationNeeded");
+    for (now, is_newest) in
+        [([SVN, 1, SVN], false), ([SVN + 1, 1, SVN - 1], false), ([SVN + 1, 1, SVN + 1], true), ([SVN, 0, SVN], true)]
+    {
+        assert_eq!(status(now, "UpToDate", "UpToDate"), if is_newest { "TDRelaunchAdvised" } else { "OutOfDate" });
+    }
+    assert_eq!(status([SVN + 1, 1, SVN], "OutOfDate", "UpToDate"), "OutOfDate");
+    assert_eq!(status([SVN + 1, 1, SVN], "UpToDate", "OutOfDate"), "OutOfDate");
 }
 
 /// A log of EV_IPL events, each a log index, what was measured and what was written down.
