@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use aws_lc_rs::rsa::KeySize;
 use aws_lc_rs::signature::RsaKeyPair;
 use cloister_samples::{corpus, milan, shipped};
@@ -129,22 +131,29 @@ fn an_issuer_needs_both_the_flag_and_the_key_usage() {
 
 #[test]
 fn an_expired_certificate_does_not_hide_its_renewal() {
-    let expired = snp(|it| it.ask.validity = JUST_ENDED, as_is).parts.swap_remove(ASK);
-    good().changed(|parts| parts.insert(0, expired.clone())).genuine();
-    good().with(expired).genuine();
+    for serial in [1, 9] {
+        let mut expired = snp(|it| (it.ask.serial, it.ask.validity) = (serial, JUST_ENDED), as_is);
+        good().with(expired.parts.swap_remove(ASK)).genuine();
+    }
 }
 
 #[test]
-fn the_reports_own_key_is_found_among_others_in_any_order() {
-    let mut extensions = None;
-    let good = snp(|it| extensions = Some(it.leaf_extensions.clone()), as_is);
+fn the_reports_own_key_is_found_among_others() {
+    let mut extensions = BTreeMap::new();
+    let good = snp(|it| (it.leaf.serial, extensions) = (5, it.leaf_extensions.clone()), as_is);
     let older = |it: &mut Blueprint| {
-        it.leaf_extensions = extensions.unwrap();
-        it.leaf_extensions.insert(&[3, 3], integer(1));
+        it.leaf_extensions = extensions.clone();
+        it.leaf_extensions.insert(&[3, 3], integer(200));
     };
-    for other in [snp(older, as_is), snp(as_is, as_is), snp(vlek, as_is)] {
-        good.changed(|parts| parts.insert(0, other.parts[LEAF].clone())).genuine();
-        good.with(other.parts[LEAF].clone()).genuine();
+    // Certificates are tried in the order of their bytes, which their serials decide.
+    for serial in [1, 9] {
+        for change in [&older as &dyn Fn(&mut Blueprint), &as_is, &vlek] {
+            let vendor = |it: &mut Blueprint| {
+                change(it);
+                it.leaf.serial = serial;
+            };
+            good.with(snp(vendor, as_is).parts.swap_remove(LEAF)).genuine();
+        }
     }
 }
 
