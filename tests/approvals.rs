@@ -54,6 +54,18 @@ fn silence_denies_and_the_caller_cannot_tell_that_the_agent_asked() {
 }
 
 #[test]
+fn a_denial_of_the_approver_that_is_added_during_a_run_keeps_the_next_question_from_them() {
+    for (tag, verdict, is_asked) in [("other.*", "not approved\n", true), ("customer.*", "denied by a grant\n", false)]
+    {
+        let owner = asking(Owner::at_home(), "seconds = 1");
+        let deny = || drop(owner.does(&format!("grant add {tag} --to approver --effect deny")).ok());
+        assert_eq!(owner.run_around(&format!("pause(); {SEND}"), deny).ok(), verdict);
+        owner.does("audit export bundle").ok();
+        assert_eq!(holds(std::fs::read(owner.scene.path("bundle")).unwrap(), "asked"), is_asked);
+    }
+}
+
+#[test]
 fn past_the_cap_a_request_is_denied_unasked() {
     let owner = asking(Owner::at_home(), "most = 2");
     let run = Running::start(&mut owner.agent(&[], &format!("for _ in range(3): {SEND}")));

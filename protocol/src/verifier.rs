@@ -136,7 +136,7 @@ pub enum Granted {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Declined {
-    /// The lease was decided under other grants than now stand. Decide again.
+    /// The lease or the question was decided under other grants than now stand. Decide again.
     Stale,
     /// The index of a tag that has too few bits left.
     OverBudget(usize),

@@ -81,6 +81,8 @@ impl Logging {
             }
             Act::UseUp(state) => kept::use_up(database, &self.mandate, state)?,
             Act::Capture(content, about) => captures::add(database, key, (owner, self.sandbox), content, about)?,
+            // The approver may have been denied since.
+            Act::Ask(_) if standing.grants != self.known.grants => return Ok(Err(Declined::Stale)),
             Act::Ask(question) => questions::add(
                 database,
                 key,

@@ -7,10 +7,10 @@ use cloister_identity::{Blob, Digest, Hashed, random};
 use cloister_policies::{Label, PartyName};
 use cloister_protocol::approval::{MAX_BODY, Question};
 use cloister_protocol::record::{Event, Reason};
-use cloister_protocol::verifier::{Detail, Granted, Request};
+use cloister_protocol::verifier::{Declined, Detail, Granted, Request};
 use http::request::Parts;
 
-use super::disclose::Decision;
+use super::disclose::{ATTEMPTS, Decision};
 use super::{Call, Denied, Destination, Flow, journal};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -70,8 +70,6 @@ impl Flow {
         if question.body.0.len() > MAX_BODY {
             return Err(refuse());
         }
-        // Showing it is a disclosure too, and can be denied like any other.
-        self.decide(&Call::to(PartyName::approver()), &question.label)?;
         if terms
             .counts
             .asks
@@ -81,12 +79,7 @@ impl Flow {
             return Err(refuse());
         }
 
-        let question = Hashed::new(question);
-        let (digest, tags) = (question.digest(), self.logged_tags(&question.label));
-        let event = Event::Asked { question: digest, tags, party: question.party.clone() };
-        let logged = terms.journal.log(self.compartment, event, Detail::Asked(question.into())).await;
-        logged.map_err(|declined| Denied::Unlogged(journal::failure(declined)))?;
-
+        let digest = self.show(Hashed::new(question)).await?;
         let deadline = terms.clock.now().last_heard + u64::from(limits.seconds);
         while terms.clock.now().last_heard <= deadline {
             tokio::time::sleep(POLL).await;
@@ -102,5 +95,22 @@ impl Flow {
             }
         }
         Err(refuse())
+    }
+
+    /// Showing a question is a disclosure too, and can be denied like any other.
+    async fn show(&self, question: Hashed<Question>) -> Result<Digest, Denied> {
+        let digest = question.digest();
+        for _ in 0..ATTEMPTS {
+            let revision = self.decide(&Call::to(PartyName::approver()), &question.label)?.revision;
+            let (tags, party) = (self.logged_tags(&question.label), question.party.clone());
+            let (event, detail) =
+                (Event::Asked { question: digest, tags, party }, Detail::Asked(question.clone().into()));
+            match self.terms.journal.log_decided((self.compartment, revision), event, detail).await {
+                Ok(()) => return Ok(digest),
+                Err(Declined::Stale) => {}
+                Err(other) => return Err(Denied::Unlogged(journal::failure(other))),
+            }
+        }
+        Err(Denied::Unlogged(journal::failure(Declined::Stale)))
     }
 }

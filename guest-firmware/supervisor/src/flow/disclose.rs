@@ -13,7 +13,7 @@ use super::leases::LeaseKey;
 use super::{Denied, Destination, Flow, Link, Refusal, Shown, Terms, journal};
 
 /// Each retry follows news of the grants, so this many is more than chance brings.
-const ATTEMPTS: usize = 8;
+pub(super) const ATTEMPTS: usize = 8;
 
 /// Who would get a request, and what it would do.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ pub struct Permit {
 pub struct Decision {
     grants: Vec<Digest>,
     spends: bool,
-    revision: u64,
+    pub(super) revision: u64,
     pub(super) ask_about: Vec<Tag>,
     pub(super) gated: bool,
 }

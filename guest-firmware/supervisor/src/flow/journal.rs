@@ -121,6 +121,22 @@ impl Journal {
         self.in_turn(async move |this, mut line| this.append(&mut line, Some((compartment, event, detail))).await).await
     }
 
+    /// The same, for an event that was decided under the grants of `revision`, and only while those stand.
+    pub async fn log_decided(
+        self: &Arc<Self>,
+        (compartment, revision): (u32, u64),
+        event: Event,
+        detail: Detail,
+    ) -> Result<(), Declined> {
+        self.in_turn(async move |this, mut line| {
+            if this.standing().1 != revision {
+                return Err(Declined::Stale);
+            }
+            this.append(&mut line, Some((compartment, event, detail))).await
+        })
+        .await
+    }
+
     /// Takes `cost` from an open lease, if that can be done.
     pub fn charge(&self, key: &LeaseKey, cost: Usage) -> bool {
         let mut state = lock(&self.state);
@@ -234,7 +250,9 @@ impl Journal {
             state.notes.drain(..notes);
             if is_last {
                 return Ok(());
-            } else if state.revision != revision && matches!(last, Some((_, Event::LeaseOpened(_), _))) {
+            } else if state.revision != revision
+                && matches!(last, Some((_, Event::LeaseOpened(_) | Event::Asked { .. }, _)))
+            {
                 return Err(Declined::Stale);
             }
         }
