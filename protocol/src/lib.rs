@@ -31,6 +31,7 @@ pub mod owner;
 pub mod peer;
 pub mod record;
 pub mod series;
+pub mod sse;
 pub mod vault;
 pub mod verifier;
 pub mod workload;

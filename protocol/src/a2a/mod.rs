@@ -4,7 +4,6 @@
 //! replies. A [`Listing`] makes one list of tasks from several servers. [`card`] publishes and checks agent cards.
 
 pub mod card;
-pub mod sse;
 
 mod listing;
 mod object;

@@ -5,7 +5,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
 use super::Id;
 use super::scanner::Scanner;
-use super::sse::{EventReader, Piece};
+use crate::sse::{EventReader, Piece};
 
 /// Watches one reply, in a few kilobytes whatever its size. Ids of over 256 bytes are passed over.
 pub struct Sniffer {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use cloister_protocol::a2a::card::{JsonRpcInterface, VerifiedCard, json_rpc_interfaces};
-use cloister_protocol::a2a::sse::{EventReader, Piece};
+use cloister_protocol::sse::{EventReader, Piece};
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Limited};

@@ -21,7 +21,12 @@ pub const MAX_HEAD: usize = 128 << 10;
 const BUFFERS_KIB: usize = 2 * ((MAX_HEAD + MAX_WHOLE) >> 10);
 
 /// One sender's quota for bodies that must be read whole, in kibibytes.
+#[derive(Clone)]
 pub struct Buffers(Arc<Semaphore>);
+
+/// Room for a message that is still arriving.
+#[derive(Default)]
+pub struct Growing(Option<OwnedSemaphorePermit>);
 
 /// Stands for the memory that a request takes.
 pub type Room = Arc<OwnedSemaphorePermit>;
@@ -101,6 +106,17 @@ impl Buffers {
     }
 }
 
+impl Growing {
+    /// False if the quota has too little left for `bytes` in all.
+    pub fn cover(&mut self, bytes: usize, buffers: &Buffers) -> bool {
+        let held = self.0.as_ref().map_or(0, |permit| permit.num_permits() << 10);
+        let Some(mut more) = buffers.try_hold(bytes.saturating_sub(held)) else { return false };
+        self.0.take().into_iter().for_each(|permit| more.merge(permit));
+        self.0 = Some(more);
+        true
+    }
+}
+
 impl Sent {
     pub fn new(body: Incoming) -> Self {
         if body.is_end_stream() { Self::Whole(Bytes::new()) } else { Self::Unread(body) }
@@ -168,5 +184,19 @@ impl Body for Piped {
 
     fn is_end_stream(&self) -> bool {
         self.0.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_keeps_its_room_until_it_has_been_read() {
+        let (buffers, reply) = (Buffers::default(), Bytes::from(vec![0; MAX_WHOLE]));
+        let unread = [(); 2].map(|()| buffers.hold(reply.clone()).ok());
+        assert!(unread.iter().all(Option::is_some) && buffers.hold(reply.clone()).is_err());
+        drop(unread);
+        assert!(buffers.hold(reply).is_ok());
     }
 }
