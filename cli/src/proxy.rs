@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use cloister_client::peer::{Courier, Errand};
+use cloister_client::peer::{Envoy, Errand};
 use cloister_client::proxy::Proxy;
 use cloister_identity::keyfile;
 use cloister_policies::{PartyName, Tag};
@@ -67,8 +67,8 @@ impl Arguments {
         let listener = TcpListener::bind(self.listen).await;
         let listener =
             listener.with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
-        let (courier, peer) = Courier::start(self.verifier.owner(&home, &self.sources).await?, errand).await?;
-        let proxy = Proxy::new(courier, keyfile::signing_key(&key_file(&home))?, listener)?;
+        let (envoy, peer) = Envoy::start(self.verifier.owner(&home, &self.sources).await?, errand).await?;
+        let proxy = Proxy::new(envoy, keyfile::signing_key(&key_file(&home))?, listener)?;
 
         let verdict = peer.met.verdict.verify(&peer.met.verdict.alleged_signer())?;
         let caveat = if verdict.assurance == "hardware" {

@@ -160,6 +160,14 @@ mod tests {
         assert!(received == sent);
     }
 
+    /// A host waits for that before it says anything to other firmware's guests.
+    #[tokio::test]
+    async fn the_guests_end_speaks_unasked() {
+        let (mut near, far) = tokio::io::duplex(4096);
+        let _guest = start(far, End::Guest);
+        tokio::time::timeout(std::time::Duration::from_secs(60), near.read_u8()).await.unwrap().unwrap();
+    }
+
     #[tokio::test]
     async fn dropping_one_end_ends_the_other() {
         let (near, far) = tokio::io::duplex(4096);

@@ -1,6 +1,6 @@
 //! Between the verifier and the supervisor.
 //!
-//! The supervisor sends its [`Claimed`](crate::workload::Claimed), answered by `Result<Release, Failure>`. After that it
+//! The supervisor sends its [`Claimed`](crate::workload::Claimed), answered by `Result<Provisions, Failure>`. After that it
 //! sends [`Request`]s, one at a time, each answered by a [`Reply`].
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,8 +30,9 @@ pub struct Secret(Zeroizing<String>);
 #[error("a secret must be one line of text, neither empty nor over {MAX_SECRET} bytes")]
 pub struct UnusableSecret;
 
+/// What the verifier releases to a sandbox that it has admitted.
 #[derive(Serialize, Deserialize)]
-pub struct Release {
+pub struct Provisions {
     pub verdict: Signed<Verdict>,
     /// It is short-lived, and [`Request::Renew`] gives the next.
     pub credential: Credential,

@@ -11,7 +11,7 @@ use cloister_protocol::Failure;
 use cloister_protocol::kept::{Kept, MAX_VOLUMES};
 use cloister_protocol::record::PseudonymKey;
 use cloister_protocol::vault::Collection;
-use cloister_protocol::verifier::{Release, Secret};
+use cloister_protocol::verifier::{Provisions, Secret};
 use cloister_protocol::workload::Claimed;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -136,7 +136,7 @@ impl Verifier {
             inherits,
             new_keys: VecDeque::new(),
         };
-        let release = Release { verdict, credential, secrets, pseudonym_key, standing, collections, opened };
+        let provisions = Provisions { verdict, credential, secrets, pseudonym_key, standing, collections, opened };
         frame::write(&mut stream, &Ok::<_, Failure>(release)).await?;
         Ok(Admitted { sandbox: stream, state })
     }

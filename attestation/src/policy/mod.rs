@@ -51,7 +51,7 @@ pub struct Expected {
 /// Genuine evidence of the expected VM on an acceptable platform. Only [`Policy::appraise`] makes one.
 #[derive(Clone, Debug)]
 pub struct Accepted {
-    expected: Expected,
+    measurement: Measurement,
     host: HostId,
     assurance: Assurance,
     root: Fingerprint,
@@ -108,7 +108,13 @@ impl Policy {
     pub fn appraise(&self, genuine: &Genuine, expected: &Expected) -> Result<Accepted, Rejection> {
         let checks = self.review(genuine, Some(&expected.report_data), Some(&expected.measurement))?;
         let host = genuine.host().ok_or_else(|| Rejection::unreadable(no_cpu()))?.clone();
-        Ok(Accepted { expected: *expected, host, assurance: genuine.assurance(), root: genuine.root(), checks })
+        Ok(Accepted {
+            measurement: expected.measurement,
+            host,
+            assurance: genuine.assurance(),
+            root: genuine.root(),
+            checks,
+        })
     }
 
     /// Judges recorded evidence for a reader, who may not know what to expect. Whatever is left out is reported as
@@ -182,13 +188,9 @@ impl Policy {
 }
 
 impl Accepted {
-    /// The values that were compared, as the caller expected them.
+    /// The registers that were compared, as the caller expected them.
     pub fn measurement(&self) -> Measurement {
-        self.expected.measurement
-    }
-
-    pub fn report_data(&self) -> &[u8; 64] {
-        &self.expected.report_data
+        self.measurement
     }
 
     pub fn host(&self) -> &HostId {

@@ -79,7 +79,7 @@ fn lists_of_measurements_and_hosts_admit_only_their_members() {
         let (other_image, other_host) = (Measurement::Snp([2; 48]), HostId::Ppid(Hex([2; 16])));
         let lists = format!("measurements = ['{other_image}', '{measurement}']\nhosts = ['{other_host}', '{host}']");
         let accepted = appraise(&good, &lists).unwrap();
-        assert_eq!((not_checked(accepted.checks()), accepted.report_data()), (vec![], &CHALLENGE));
+        assert!(not_checked(accepted.checks()).is_empty());
         assert_eq!(not_checked(appraise(&good, "").unwrap().checks()), ["host"]);
         falls_to(&good, &format!("measurements = ['{other_image}']"), "measurement", MeasurementMismatch, "snp:0202");
         falls_to(&good, "measurements = []", "measurement", MeasurementMismatch, "the 0 listed");

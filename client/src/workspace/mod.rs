@@ -83,10 +83,16 @@ pub fn patch(folder: &Path, sent: &Item, returned: &[u8]) -> Result<Patch, Works
         let mut folders = path.as_str().match_indices('/').map(|(end, _)| &path.as_str()[..end]);
         folders.find(|it| folder.join(it).is_symlink()).and_then(|it| RelativePath::try_from(it.to_owned()).ok())
     };
-    // A link that was not sent is ignored, and so is all below it.
-    after.retain(|path, _| link_above(path).is_none_or(|link| before.contains_key(&link)));
-    let is_new = |path: &&RelativePath| !before.contains_key(*path) && link_above(path).is_none();
-    let ignored = git.would_ignore(folder, after.keys().filter(is_new))?;
+    let mut new = Vec::new();
+    after.retain(|path, _| match link_above(path) {
+        // A link that was not sent is ignored, and so is all below it.
+        Some(link) => before.contains_key(&link),
+        None => {
+            new.extend(Some(path).filter(|path| !before.contains_key(*path)).cloned());
+            true
+        }
+    });
+    let ignored = git.would_ignore(folder, new.iter())?;
     after.retain(|path, _| !ignored.contains(Path::new(path.as_str())));
 
     let mut touched: Vec<_> = after.keys().chain(&changes.removed).collect();

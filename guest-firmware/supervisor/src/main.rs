@@ -27,6 +27,7 @@ mod tasks;
 mod vm;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::ExitCode;
@@ -45,7 +46,8 @@ fn main() -> ExitCode {
     };
     outcome.map_or_else(
         |error| {
-            eprintln!("{error}");
+            // The host that would read this may be what has gone.
+            let _ = writeln!(std::io::stderr(), "{error}");
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

@@ -10,7 +10,7 @@ use cloister_protocol::Failure;
 use cloister_protocol::kept::{Kept, Key, Wanted};
 use cloister_protocol::mux::{self, End, Incoming, Opener, Stream};
 use cloister_protocol::owner::{Event, Limits, MAX_STREAMS, Pulse, Request};
-use cloister_protocol::verifier::Release;
+use cloister_protocol::verifier::Provisions;
 use cloister_protocol::workload::{Claimed, Code, Entry};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -65,15 +65,16 @@ async fn host_owner(
     }
     let mut verifier = channel.into_stream();
     frame::write(&mut verifier, claimed).await?;
-    let release = frame::read::<Result<Release, Failure>>(&mut verifier).await?.map_err(io::Error::other)?;
+    let release = frame::read::<Result<Provisions, Failure>>(&mut verifier).await?.map_err(io::Error::other)?;
     let Verdict { issued: now, assurance, .. } =
         Verdict::clone(&*release.verdict.verify(&binding.audience).map_err(io::Error::other)?);
     if sandbox.is_vm() {
         vm::set_clock(now)?;
     }
     let clock = Arc::new(Clock::new(now));
-    let Release { secrets, pseudonym_key: pseudonyms, standing, collections, credential: attestation, opened, .. } =
-        release;
+    let Provisions {
+        secrets, pseudonym_key: pseudonyms, standing, collections, credential: attestation, opened, ..
+    } = release;
     let heritage = inherit((claimed, &code), &opened, sleeper.as_ref(), &scratch, incoming).await;
     let none = Heritage::default();
     let broker = Broker::new(secrets, &heritage.as_ref().unwrap_or(&none).setting.secret_handles);

@@ -58,15 +58,17 @@ impl Estate<'_> {
         let (mut setting, mut versions, mut taken) = (self.setting.clone(), Vec::new(), 0);
         for (name, version) in &mut setting.volumes {
             let tree = files(self.scratch)?.below(&volume_folder(name)).step("find a volume's folder")?;
-            let key = self.seal_version(&tree, &[], None, &mut taken, owner).await?;
+            let (key, size) = self.seal_version(&tree, &[], None, owner).await?;
+            taken += size;
             versions.push((Kept::Volume(name.clone()), *version.insert(key.version)));
         }
         let mut key = None;
         if !states.is_empty() {
             let apart: Vec<_> = setting.volumes.keys().map(volume_folder).chain(["root".into()]).collect();
             let tree = files(self.scratch)?;
-            let key = key.insert(self.seal_version(&tree, &apart, Some(&setting), &mut taken, owner).await?);
-            if taken > tree.capacity()? {
+            let (sealed, size) = self.seal_version(&tree, &apart, Some(&setting), owner).await?;
+            let key = key.insert(sealed);
+            if taken + size > tree.capacity()? {
                 return Err(io::Error::other(
                     "its files would not fit its disk again, since hard links into a volume become copies; remove some",
                 ));
@@ -78,20 +80,19 @@ impl Estate<'_> {
         Ok(Stored { setting, versions, key })
     }
 
-    /// The label is taken last, so it covers whatever was written meanwhile.
+    /// Gives its key, and the room that its files take. The label is taken last, so it covers whatever was written meanwhile.
     async fn seal_version(
         &self,
         tree: &Tree,
         except: &[PathBuf],
         of_state: Option<&Setting>,
-        taken: &mut u64,
         owner: &mut Stream,
-    ) -> io::Result<Key> {
+    ) -> io::Result<(Key, u64)> {
         let Granted::Key(key) = self.flow.terms.journal.call(Request::NewKey).await.map_err(io::Error::other)? else {
             return Err(io::Error::other("the verifier gave no key"));
         };
         let mut part = Sealer::start(&key, Part::Files, owner).await?;
-        *taken += tree.pack(except, &mut part).await.step("read the sandbox's files")?;
+        let size = tree.pack(except, &mut part).await.step("read the sandbox's files")?;
         part.finish().await?;
 
         let vault: Vec<_> = self.services.vault.files.iter().filter(|_| of_state.is_some()).collect();
@@ -115,7 +116,7 @@ impl Estate<'_> {
         for bytes in vault.iter().map(|(_, (_, bytes))| bytes).chain(&bodies) {
             part.bytes(bytes).await?;
         }
-        part.finish().await.map(|()| key)
+        part.finish().await.map(|()| (key, size))
     }
 
     /// This owner's verifier has the key, so it could read whatever is sealed.

@@ -29,7 +29,6 @@ use crate::proxy::TAGS_HEADER;
 use crate::proxy::{Answered, Refused, Upstream};
 use crate::{Error, Owner};
 
-/// A client's tags for one request, in place of the errand's.
 const MAX_IDLE: usize = 32;
 
 /// Whom the proxy calls, and on what terms.
@@ -46,7 +45,7 @@ pub struct Errand {
 }
 
 #[derive(Clone)]
-pub struct Courier(Arc<Shared>);
+pub struct Envoy(Arc<Shared>);
 
 struct Shared {
     owner: Owner,
@@ -74,17 +73,17 @@ impl Errand {
     }
 }
 
-impl Courier {
+impl Envoy {
     /// The agent has been attested once when this returns.
     pub async fn start(owner: Owner, errand: Errand) -> Result<(Self, Arc<MetPeer>), Error> {
         let party = errand.policy.attested_peer(&errand.peer).and(errand.policy.parties().get(&errand.peer));
         let origin = party.ok_or_else(|| Error::UnknownPeer(errand.peer.clone()))?.url.origin().clone();
         let (idle, grants, revoked) = Default::default();
-        let courier = Self(Shared { owner, errand, origin, idle, grants, revoked }.into());
-        let channel = courier.open().await?;
+        let envoy = Self(Shared { owner, errand, origin, idle, grants, revoked }.into());
+        let channel = envoy.open().await?;
         let met = channel.met.clone();
-        lock(&courier.0.idle).push(channel);
-        Ok((courier, met))
+        lock(&envoy.0.idle).push(channel);
+        Ok((envoy, met))
     }
 
     async fn deliver(&self, request: Request<Bytes>) -> Result<Answered, Error> {
@@ -238,7 +237,7 @@ impl Courier {
     }
 }
 
-impl Upstream for Courier {
+impl Upstream for Envoy {
     async fn send(&self, request: Request<Bytes>) -> Result<Answered, Refused> {
         self.deliver(request).await.map_err(|error| {
             let (status, code) = match &error {
