@@ -137,7 +137,7 @@ impl Verifier {
             new_keys: VecDeque::new(),
         };
         let provisions = Provisions { verdict, credential, secrets, pseudonym_key, standing, collections, opened };
-        frame::write(&mut stream, &Ok::<_, Failure>(release)).await?;
+        frame::write(&mut stream, &Ok::<_, Failure>(provisions)).await?;
         Ok(Admitted { sandbox: stream, state })
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use cloister_attestation::{Timestamp, decode_text};
+use cloister_attestation::{Timestamp, decode_text, parse_settings};
 use cloister_identity::Digest;
 use reqwest::{Certificate, Client, RequestBuilder, Url, redirect};
 use schemars::JsonSchema;
@@ -82,16 +82,9 @@ impl Provider {
     pub fn load(path: &Path) -> Result<Self, Error> {
         let unusable = |why: &dyn std::fmt::Display| Error::SignInSettings(format!("{}: {why}", path.display()));
         let read = |path: &Path| {
-            let bytes =
-                std::fs::read(path).map_err(|cause| unusable(&format!("cannot read {}: {cause}", path.display())))?;
-            decode_text(&bytes).map(|text| text.to_string()).ok_or_else(|| unusable(&"it is not text"))
+            std::fs::read(path).map_err(|cause| unusable(&format!("cannot read {}: {cause}", path.display())))
         };
-        let text = cloister_attestation::without_version(&read(path)?).map_err(|other| unusable(&other))?;
-        // The parser's own message would quote the line, which can hold the client's secret.
-        let settings: Settings = toml::from_str(&text).map_err(|error: toml::de::Error| {
-            let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
-            unusable(&format!("line {line}: {}", error.message()))
-        })?;
+        let settings: Settings = parse_settings(&read(path)?).map_err(|error| unusable(&error))?;
         if !is_https(&settings.issuer) || !is_https(&settings.redirect) {
             return Err(unusable(&"issuer and redirect must be https:// URLs"));
         } else if settings.hours.is_some_and(|hours| !(1..=24).contains(&hours)) {
@@ -100,7 +93,8 @@ impl Provider {
         settings.roles.iter().try_for_each(|rule| check_owner(&rule.owner)).map_err(|cause| unusable(&cause))?;
         let mut client = Client::builder().redirect(redirect::Policy::none()).timeout(PATIENCE).https_only(true);
         if let Some(ca) = &settings.ca {
-            let authorities = Certificate::from_pem_bundle(read(&path.with_file_name(ca))?.as_bytes());
+            let pem = read(&path.with_file_name(ca))?;
+            let authorities = Certificate::from_pem_bundle(decode_text(&pem).unwrap_or_default().as_bytes());
             let authorities = authorities.ok().filter(|found| !found.is_empty());
             client = client.tls_certs_only(authorities.ok_or_else(|| unusable(&"its ca is not PEM"))?);
         }
@@ -216,8 +210,8 @@ mod tests {
 
     #[test]
     fn an_id_token_must_be_for_this_client_and_this_sign_in() {
-        let settings: Settings = toml::from_str(
-            "issuer = 'https://id.test'\nclient_id = 'console'\nredirect = 'https://v.test/console/'\nroles = [
+        let settings: Settings = parse_settings(
+            b"issuer = 'https://id.test'\nclient_id = 'console'\nredirect = 'https://v.test/console/'\nroles = [
                 { claim = 'email', value = 'a@a.test', owner = 'acme', role = 'owner' },
                 { claim = 'groups', value = 'audit', owner = 'acme', role = 'auditor' }]",
         )

@@ -4,10 +4,10 @@ mod binary;
 mod certificate_table;
 mod json;
 pub(crate) mod pem;
+pub(crate) mod settings;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
-pub(crate) mod version;
 
 use std::borrow::{Borrow, Cow};
 

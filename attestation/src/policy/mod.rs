@@ -14,10 +14,8 @@ use self::snp::SnpPolicy;
 use self::tdx::TdxPolicy;
 use self::vtpm::VtpmPolicy;
 use crate::authenticate::{Cpu, Genuine, HostId};
-use crate::bytes::printable;
-use crate::input::text;
 use crate::verdict::{Check, Checklist, Fault, Reason, Rejection, require};
-use crate::{Assurance, Fingerprint, Measurement, without_version};
+use crate::{Assurance, Fingerprint, InvalidSettings, Measurement, parse_settings};
 
 const VERSION: u32 = 1;
 /// Room for an allow-list of some 25,000 hosts.
@@ -63,10 +61,8 @@ pub struct Accepted {
 pub enum PolicyError {
     #[error("the appraisal policy is larger than {} MiB; check that it is the right file", MAX_POLICY_BYTES >> 20)]
     TooLarge,
-    #[error("the appraisal policy is not UTF-8 or UTF-16 text; save it as UTF-8")]
-    NotText,
     #[error("the appraisal policy is not valid: {0}")]
-    Invalid(Box<str>),
+    Invalid(InvalidSettings),
 }
 
 impl Policy {
@@ -75,10 +71,7 @@ impl Policy {
         if source.as_ref().len() > MAX_POLICY_BYTES {
             return Err(PolicyError::TooLarge);
         }
-        let text = text::decode(source.as_ref()).ok_or(PolicyError::NotText)?;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let text = without_version(&text).map_err(|other| PolicyError::Invalid(other.to_string().into()))?;
-        toml::from_str(&text).map_err(|error| PolicyError::Invalid(located(&error, &text).into()))
+        parse_settings(source.as_ref()).map_err(PolicyError::Invalid)
     }
 
     /// A file that gives the same policy, with every default spelled out.
@@ -211,18 +204,6 @@ impl Accepted {
     }
 }
 
-/// The parser's own message would quote the whole line, however long and whatever it holds.
-fn located(error: &toml::de::Error, text: &str) -> String {
-    let message = printable(error.message().trim_end());
-    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return message };
-    let index = before.matches('\n').count();
-    // Word processors and web pages bring spaces and quotes that only look like the plain ones.
-    let line = text.lines().nth(index).unwrap_or_default();
-    let stranger = line.chars().take_while(|&letter| letter != '#').find(|letter| !letter.is_ascii());
-    let hint = stranger.map(|letter| format!("; retype the character U+{:04X} on that line", u32::from(letter)));
-    format!("line {}: {message}{}", index + 1, hint.unwrap_or_default())
-}
-
 /// From each list, the entry that admits what was reported.
 fn matching_pins<'a>(
     reported: Option<Measurement>,
@@ -273,6 +254,7 @@ fn pinned<T: PartialEq + std::fmt::Display>(
     }
 }
 
+/// A stored policy is JSON, which [`parse_settings`] never sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 struct Version(u32);
 
@@ -286,9 +268,7 @@ impl<'de> Deserialize<'de> for Version {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match u32::deserialize(deserializer)? {
             VERSION => Ok(Self(VERSION)),
-            other => Err(serde::de::Error::custom(format!(
-                "this policy has version {other}, and this Cloister reads version {VERSION}; upgrade Cloister"
-            ))),
+            other => Err(serde::de::Error::custom(InvalidSettings::OtherVersion(other.to_string()))),
         }
     }
 }

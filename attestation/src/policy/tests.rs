@@ -237,7 +237,7 @@ fn a_policy_reads_as_editors_save_it_and_mistakes_are_named() {
         (b"[snp]\n\nalow_smt = false", "unknown field `alow_smt`"),
         (b"hosts = ['abc']", "`chip:HEX`"),
         (b"hosts = ['provider:']", "`provider:NAME`"),
-        ("allow_debug =\u{A0}true".as_bytes(), "U+00A0"),
+        ("allow_debug =\u{A0}true".as_bytes(), "no-break spaces"),
         (b"version = 2", "upgrade Cloister"),
         (b"# caf\xE9", "save it as UTF-8"),
         (&vec![b' '; MAX_POLICY_BYTES + 1], "4 MiB"),

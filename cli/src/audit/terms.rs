@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
-use cloister_attestation::without_version;
+use anyhow::{Context, Result};
+use cloister_attestation::parse_settings;
 use cloister_ledger::audit::{Auditor, Finding, Report, Strictness, Trust};
 use cloister_ledger::bundle::MAX_LINE;
-use cloister_policies::source;
 use indicatif::ProgressBar;
 
 #[derive(clap::Args)]
@@ -58,10 +57,6 @@ impl Terms {
 }
 
 pub fn read_trust(path: &Path) -> Result<Trust> {
-    let read = || {
-        let text = source::decode(&std::fs::read(path)?);
-        let text = text.map_err(|line| anyhow!("line {line} is not UTF-8; save it as UTF-8"))?;
-        anyhow::Ok(toml::from_str(&without_version(&text)?)?)
-    };
+    let read = || anyhow::Ok(parse_settings(&std::fs::read(path)?)?);
     read().with_context(|| format!("cannot use the trust file {}", path.display()))
 }

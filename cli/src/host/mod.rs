@@ -188,6 +188,6 @@ impl Serve {
 }
 
 fn tenants(path: &Path) -> anyhow::Result<Tenants> {
-    let read = || anyhow::Ok(Tenants::from_toml(&std::fs::read_to_string(path)?)?);
+    let read = || anyhow::Ok(Tenants::from_toml(std::fs::read(path)?)?);
     read().with_context(|| format!("cannot use the tenants in {}", path.display()))
 }

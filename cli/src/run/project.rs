@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cloister_attestation::without_version;
+use cloister_attestation::parse_settings;
 use cloister_image::Dependencies;
 use cloister_policies::{Name, SecretName, source};
 use cloister_protocol::workspace::GENERATED;
@@ -84,9 +84,7 @@ impl Project {
 
     fn parse(bytes: &[u8], folder: &Path) -> Result<Self> {
         ensure!(bytes.len() <= source::MAX_SIZE, "it is over the limit of {} bytes", source::MAX_SIZE);
-        let text = source::decode(bytes).map_err(|line| anyhow!("line {line} is not UTF-8 text; save it as UTF-8"))?;
-        let text = without_version(&text)?;
-        let typed: Typed = toml::from_str(&text).map_err(|error| explain(&error, &text))?;
+        let typed: Typed = parse_settings(bytes)?;
         if let Some(key) = KEYS.iter().find(|key| typed.env.contains_key(**key)) {
             bail!("`{key}` is below [env], where it would be a variable; move it above that line");
         }
@@ -139,25 +137,6 @@ fn pattern(text: &str) -> Result<Pattern> {
     let whole =
         if own.contains('/') { own.trim_start_matches("./").trim_start_matches('/') } else { &format!("**/{own}") };
     Pattern::new(whole).map_err(|error| anyhow!("`exclude` lists {text:?}: {}", error.msg))
-}
-
-/// The library's own message quotes the line, which could hold a secret's value.
-fn explain(error: &toml::de::Error, text: &str) -> anyhow::Error {
-    let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-    let number = before.matches('\n').count();
-    let line = text.lines().nth(number).unwrap_or_default();
-    let why = if line.contains(['“', '”', '‘', '’', '\u{a0}']) {
-        "retype its curly quotes or no-break spaces as plain ones"
-    } else if line.starts_with("```") {
-        "take out the ``` lines"
-    } else if error.message().contains("expected a sequence") {
-        "write a list, with each word in its own quotes, like [\"a\", \"b\"]"
-    } else if error.message().contains("expected a map") {
-        "write a table, like env = { NAME = \"value\" }"
-    } else {
-        error.message().trim_end()
-    };
-    anyhow!("line {}: {why}", number + 1)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use cloister_attestation::decode_text;
+use cloister_attestation::parse_settings;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -50,10 +50,7 @@ impl Recipe {
     }
 
     fn parse(bytes: &[u8], folder: &Path) -> Result<Self, String> {
-        let text = decode_text(bytes).ok_or("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let text = cloister_attestation::without_version(&text).map_err(|other| other.to_string())?;
-        let typed: Typed = toml::from_str(&text).map_err(|error| explain(&error, &text))?;
+        let typed: Typed = parse_settings(bytes).map_err(|error| error.to_string())?;
         let name = typed.name.map(|name| name.trim().to_owned());
         name.as_deref().map(check_name).transpose().map_err(|error| error.to_string())?;
         let wanted = Wanted {
@@ -103,19 +100,6 @@ pub(crate) fn is_npm_version(version: &str) -> bool {
 /// It starts with a letter or a digit, so no tool takes it for an option or a path.
 pub(crate) fn is_word(text: &str, punctuation: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphanumeric()) && has_only(text, punctuation)
-}
-
-/// A recipe that was pasted from a web page or a chat fails for reasons that are hard to see.
-fn explain(error: &toml::de::Error, text: &str) -> String {
-    let shown = error.to_string();
-    let hint = if shown.contains(['“', '”', '‘', '’', '\u{a0}']) {
-        "; retype its curly quotes or no-break spaces as plain ones"
-    } else if text.trim_start().starts_with("```") {
-        "; take out the ``` lines around it"
-    } else {
-        ""
-    };
-    format!("{}{hint}", shown.trim_end())
 }
 
 fn list(key: &str, items: &[String], is_valid: fn(&str) -> bool, example: &str) -> Result<BTreeSet<String>, String> {

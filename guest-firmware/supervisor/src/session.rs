@@ -65,16 +65,16 @@ async fn host_owner(
     }
     let mut verifier = channel.into_stream();
     frame::write(&mut verifier, claimed).await?;
-    let release = frame::read::<Result<Provisions, Failure>>(&mut verifier).await?.map_err(io::Error::other)?;
+    let provisions = frame::read::<Result<Provisions, Failure>>(&mut verifier).await?.map_err(io::Error::other)?;
     let Verdict { issued: now, assurance, .. } =
-        Verdict::clone(&*release.verdict.verify(&binding.audience).map_err(io::Error::other)?);
+        Verdict::clone(&*provisions.verdict.verify(&binding.audience).map_err(io::Error::other)?);
     if sandbox.is_vm() {
         vm::set_clock(now)?;
     }
     let clock = Arc::new(Clock::new(now));
     let Provisions {
         secrets, pseudonym_key: pseudonyms, standing, collections, credential: attestation, opened, ..
-    } = release;
+    } = provisions;
     let heritage = inherit((claimed, &code), &opened, sleeper.as_ref(), &scratch, incoming).await;
     let none = Heritage::default();
     let broker = Broker::new(secrets, &heritage.as_ref().unwrap_or(&none).setting.secret_handles);

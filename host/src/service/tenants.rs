@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use cloister_attestation::{OtherVersion, without_version};
+use cloister_attestation::{InvalidSettings, parse_settings};
 use serde::Deserialize;
 
 use super::Quota;
@@ -28,9 +28,7 @@ pub(super) type TokenHash = [u8; 32];
 #[non_exhaustive]
 pub enum InvalidTenants {
     #[error("{0}; each [NAME] has token_sha256, sandboxes, memory_mib and snapshots")]
-    Malformed(String),
-    #[error(transparent)]
-    Version(#[from] OtherVersion),
+    Malformed(InvalidSettings),
     #[error("{0:?} cannot name a tenant; use up to {MAX_NAME} letters, digits, - and _, and not \"{OPERATOR}\"")]
     Name(String),
     #[error("the token of {0} is empty or also another's; give each tenant a token of its own")]
@@ -48,9 +46,8 @@ struct Entry {
 }
 
 impl Tenants {
-    pub fn from_toml(text: &str) -> Result<Self, InvalidTenants> {
-        let entries: BTreeMap<String, Entry> = toml::from_str(&without_version(text)?)
-            .map_err(|error| InvalidTenants::Malformed(error.message().to_owned()))?;
+    pub fn from_toml(source: impl AsRef<[u8]>) -> Result<Self, InvalidTenants> {
+        let entries: BTreeMap<String, Entry> = parse_settings(source.as_ref()).map_err(InvalidTenants::Malformed)?;
         let mut tokens = HashSet::from([hash(b"")]);
         let check = |(name, Entry { token_sha256: token, sandboxes, memory_mib, snapshots }): (String, Entry)| {
             let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
@@ -84,7 +81,7 @@ mod tests {
 
     #[test]
     fn each_tenant_needs_a_plain_name_a_token_of_its_own_and_every_quota() {
-        let with = |second: String| Tenants::from_toml(&(entry("a", "one") + &second));
+        let with = |second: String| Tenants::from_toml(entry("a", "one") + &second);
         assert_eq!(with(entry("b", "two")).unwrap().0.len(), 2);
         for token in ["one", ""] {
             assert!(matches!(with(entry("b", token)), Err(InvalidTenants::Token(_))));
