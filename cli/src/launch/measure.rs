@@ -17,6 +17,9 @@ pub struct Arguments {
     /// An image's name or digest, such as `default`
     #[arg(long, value_name = "NAME", conflicts_with = "kernel")]
     image: Option<String>,
+    /// The image's simulated measurement under `--backend process`, in place of a microVM's
+    #[arg(long, requires = "image", conflicts_with_all = ["firmware", "vcpus"])]
+    process: bool,
     /// Firmware to measure alone, with --kernel, or in place of the image's own
     #[arg(long, value_name = "FILE")]
     firmware: Option<PathBuf>,
@@ -68,7 +71,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             image.verify()?;
             let mut plan = LaunchPlan::new(image, Shape { vcpus: arguments.vcpus, ..Shape::default() }, arguments.tee);
             plan.firmware.clone_from(firmware);
-            plan.measurement()?
+            if arguments.process { plan.image.predict_process(arguments.tee)? } else { plan.measurement()? }
         }
         (None, firmware) => of_files(&arguments, &read(firmware.as_ref())?)?,
     };
