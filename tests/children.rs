@@ -173,6 +173,26 @@ fn children_need_the_policys_leave_and_keep_to_its_count() {
 }
 
 #[test]
+fn children_nest_only_so_deep() {
+    let agent = r#"
+        def descend(depth):
+            try: return agent.open(agent.spawn(descend, depth + 1))
+            except agent.Failed as failed: return [depth, str(failed)]
+        if __name__ == "__main__": print(*descend(0))"#;
+    let output = scene("process", "").run(agent).ok();
+    assert!(output.starts_with("3 ") && output.contains("nest 3 deep at most"), "{output}");
+}
+
+#[test]
+fn calls_that_wait_for_a_child_are_limited_in_size() {
+    let scene = scene("process", "");
+    let agent = r#"
+        result = agent.run(["true"])
+        print([verdict(INSURER + "/slot", {"text": result, "more": "x" * (11 << 20)}) for _ in range(3)])"#;
+    assert_eq!((scene.run(agent).ok(), scene.insurer.received().len()), ("['202', '202', '429']\n".into(), 2));
+}
+
+#[test]
 fn a_declassifier_stops_at_its_budget_in_this_run_and_the_next() {
     let agent = r#"
         import sys

@@ -3,27 +3,29 @@
 use serde_json::{Map, Value, json};
 
 use crate::formats::{copy, fixture};
-use crate::support::{Caller, ServedVerifier};
+use crate::support::{Caller, Mock, Owner, ServedVerifier, finish};
 use crate::verifier_api::{document, exchange};
 
-/// They take something signed, or made in a run, which only other tests can give them. Or they end the token.
-const NOT_HERE: [&str; 16] = [
-    "POST /v1/appraisals",
-    "POST /v1/approvals/answer",
-    "POST /v1/evidence",
+/// What they take cannot be made from a schema, so the stranger makes them with commands.
+const BY_COMMAND: [&str; 9] = [
+    "POST /v1/approvals/webhook",
     "POST /v1/grants",
     "POST /v1/keys",
-    "POST /v1/peers/hand-over",
-    "POST /v1/peers/meet",
     "POST /v1/releases",
     "GET /v1/runs/admit",
     "POST /v1/runs/attest",
     "POST /v1/secrets",
-    "POST /v1/sign-out",
-    "POST /v1/spiffe",
-    "POST /v1/vault",
-    "POST /v1/approvals/webhook",
     "POST /v1/tokens",
+    "POST /v1/vault",
+];
+/// They take evidence or a waiting question, which only other tests can give them. Or they end the token.
+const NOT_HERE: [&str; 6] = [
+    "POST /v1/appraisals",
+    "POST /v1/approvals/answer",
+    "POST /v1/evidence",
+    "POST /v1/peers/hand-over",
+    "POST /v1/peers/meet",
+    "POST /v1/sign-out",
 ];
 
 fn call(verifier: &ServedVerifier, caller: &Caller, line: &str, arguments: &Map<String, Value>) -> (u16, Value) {
@@ -52,8 +54,27 @@ fn calls(document: &Value) -> Vec<(String, Vec<String>)> {
             ));
         }
     }
-    calls.retain(|(line, _)| !NOT_HERE.contains(&line.as_str()));
+    calls.retain(|(line, _)| !BY_COMMAND.iter().chain(&NOT_HERE).any(|it| it == line));
     calls
+}
+
+/// Under the names that the owner's things have.
+fn fill_every_store(stranger: &Owner, webhook: &str) {
+    let scene = &stranger.scene;
+    let mut release = scene.command_for(&["release", "--series=desk", "--sandboxes", "--version=9", "--minimum=9"]);
+    scene.write("release.json", finish(&mut release).ok());
+    let mut secret = scene.cloister(&["secret", "add", "STORED", "--url=https://a.test", "--simulate"]);
+    finish(secret.env("STORED", "another").envs(stranger.variables.clone())).ok();
+    for words in [
+        &format!("approvals webhook set {webhook}"),
+        "grant add customer.note --to insurer",
+        "series publish release.json",
+        "token create --role auditor",
+        "vault put note record --tag note --simulate",
+    ] {
+        stranger.does(words).ok();
+    }
+    stranger.run("call(INSURER, read())").ok();
 }
 
 #[test]
@@ -62,7 +83,8 @@ fn no_call_shows_or_changes_what_is_another_owners() {
     verifier.take_process().stop();
     std::fs::remove_dir_all(verifier.path("home")).unwrap();
     copy(&fixture("home"), &verifier.path("home"));
-    verifier.restart(&["--simulate"]);
+    let webhook = Mock::without_tls();
+    verifier.restart(&["--simulate", &format!("--allow-webhook=localhost:{}", webhook.port)]);
     let [owner, stranger] = ["local", "stranger"].map(|name| verifier.caller(name, "owner"));
     let own = |line: &str, arguments: Value| call(&verifier, &owner, line, arguments.as_object().unwrap()).1;
     own("POST /v1/agents/revoke", json!({ "name": "retired-agent" }));
@@ -111,6 +133,7 @@ fn no_call_shows_or_changes_what_is_another_owners() {
             assert!(!shown.contains(private), "{line}: {shown}");
         }
     }
+    fill_every_store(&Owner::at(&verifier, "stranger"), &webhook.url);
     for (line, arguments) in all.iter().filter(|(line, _)| !only_reads(line)) {
         let (status, answer) = call(&verifier, &stranger, line, arguments);
         assert!([200, 404].contains(&status), "{line}: {answer}");

@@ -173,3 +173,14 @@ pub fn within_limit(handles: usize) -> Result<(), Stopped> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_values_to_search_for_fail_the_call() {
+        let values = |count| (0..count).map(|it| (format!("value {it}"), Label::default(), handles::Kind::Source));
+        assert!(Known::new(values(MAX_KNOWN)).is_ok() && Known::new(values(MAX_KNOWN + 1)).is_err());
+    }
+}
