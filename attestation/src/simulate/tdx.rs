@@ -6,13 +6,12 @@ use serde_json::{Value, json};
 use super::x509::{EcKey, Revocations, Template, extension, integer, oid, pem, sequence, tagged};
 use super::{SimulationError, put, random};
 use crate::bytes::sha256;
-use crate::tdx::{INTEL_QE_VENDOR, SGX_ARC};
+use crate::tdx::{INTEL_QE_VENDOR, SGX_ARC, SIMULATED_QE_SIGNER};
 use crate::time::Validity;
 
 /// The version of every part of the platform.
 pub(crate) const SVN: u8 = 8;
 const FMSPC: [u8; 6] = *b"SIMTDX";
-const QE_SIGNER: [u8; 32] = [0x51; 32];
 /// Above any number that a policy would ask of Intel.
 const EVALUATION_NUMBER: u32 = 1000;
 
@@ -35,7 +34,7 @@ impl Blueprint {
         pck.extensions.push(platform_extension(&random()?));
         let mut qe_report = [0; 384];
         put(&mut qe_report, 48, &[0x11]);
-        put(&mut qe_report, 128, &QE_SIGNER);
+        put(&mut qe_report, 128, &SIMULATED_QE_SIGNER);
         put(&mut qe_report, 256, &[2, 0, SVN, 0]);
 
         let levels = |tcb: Value| json!([{ "tcb": tcb, "tcbDate": validity.from, "tcbStatus": "UpToDate" }]);
@@ -65,7 +64,7 @@ impl Blueprint {
                 "tcbEvaluationDataNumber": EVALUATION_NUMBER,
                 "miscselect": "00000000", "miscselectMask": "FFFFFFFF",
                 "attributes": "11000000000000000000000000000000", "attributesMask": "FBFFFFFFFFFFFFFF0000000000000000",
-                "mrsigner": hex::encode_upper(QE_SIGNER), "isvprodid": 2,
+                "mrsigner": hex::encode_upper(SIMULATED_QE_SIGNER), "isvprodid": 2,
                 "tcbLevels": levels(json!({ "isvsvn": SVN })),
             }),
             qe_report,

@@ -6,9 +6,15 @@ use super::TcbStatus::{self, *};
 use super::documents::{Component, IsvSvn, Level, Module, PlatformSvns};
 use super::pck::Pck;
 use super::quote::QeReport;
-use super::{Document, QeIdentity, Quote, TcbInfo, TdBody};
+use super::{Document, INTEL_QE_SIGNER, QeIdentity, Quote, SIMULATED_QE_SIGNER, TcbInfo, TdBody};
+use crate::roots::Assurance;
 use crate::time::Validity;
 use crate::verdict::{Checklist, Fault, Reason, require};
+
+const TD_QE_PRODUCT: u16 = 2;
+const DEBUG_ENCLAVE: u8 = 0x02;
+const OTHER_ENCLAVE: &str =
+    "the enclave that made the quote is not Intel's production quoting enclave; do not trust this host";
 
 /// A platform's standing. It belongs to the quote and the collateral together.
 #[derive(Clone, Debug, Serialize)]
@@ -65,6 +71,20 @@ pub(super) fn evaluate(
     })
 }
 
+/// For when no QE identity was given. A PCK signs for any enclave that its host lets ask, and that could quote anything.
+pub(super) fn known_qe(report: &QeReport, assurance: Assurance) -> Result<String, Fault> {
+    let signer = match assurance {
+        Assurance::Hardware => INTEL_QE_SIGNER.as_flattened(),
+        Assurance::Simulated => &SIMULATED_QE_SIGNER,
+    };
+    require!(
+        report.mrsigner == signer && report.product_id == TD_QE_PRODUCT && report.attributes[0] & DEBUG_ENCLAVE == 0,
+        QeIdentityMismatch,
+        "{OTHER_ENCLAVE}"
+    );
+    Ok(format!("Intel's quoting enclave at SVN {} made the quote", report.svn))
+}
+
 fn qe_level<'a>(report: &QeReport, identity: &'a QeIdentity) -> Result<(&'a Level<IsvSvn>, String), Fault> {
     require!(
         report.mrsigner == *identity.mrsigner
@@ -72,7 +92,7 @@ fn qe_level<'a>(report: &QeReport, identity: &'a QeIdentity) -> Result<(&'a Leve
             && masked_equal(&report.miscselect.to_le_bytes(), &identity.miscselect, &identity.miscselect_mask)
             && masked_equal(&report.attributes, &identity.attributes, &identity.attributes_mask),
         QeIdentityMismatch,
-        "the enclave that made the quote is not Intel's production quoting enclave; do not trust this host"
+        "{OTHER_ENCLAVE}"
     );
     let level = isv_level(&identity.tcb_levels, report.svn, "the quoting enclave")?;
     Ok((level, format!("Intel's quoting enclave at SVN {} made the quote, and is {}", report.svn, level.status)))

@@ -165,6 +165,15 @@ fn without_collateral_there_is_no_status() {
 }
 
 #[test]
+fn without_collateral_the_quoting_enclave_must_still_be_intels() {
+    Fixture::real(&cloister_samples::tdx().without("collateral.json")).genuine();
+    for (offset, bits) in [(48, 2), (128, 1), (159, 1), (256, 1)] {
+        let bare = tdx(|it| it.qe_report[offset] ^= bits, as_is).without(COLLATERAL);
+        bare.fails("qe_identity", QeIdentityMismatch, "production quoting enclave");
+    }
+}
+
+#[test]
 fn half_of_the_collateral_is_refused() {
     let good = good();
     let lacking = |keys: &[&str]| edited(&good, |all| keys.iter().for_each(|&key| all[key] = Value::Null));

@@ -61,8 +61,12 @@ pub(crate) fn authenticate(
         && collateral.qe_identities.is_empty()
         && !collateral.crls.iter().any(issued_here);
     let tcb = if none_given {
+        checks.require("qe_identity", status::known_qe(&quote.qe_report, chain.assurance))?;
         checks.skip("revocation", "no collateral was given, so Intel may have revoked this platform's certificates");
-        checks.skip("tcb_status", "no collateral was given, so the platform may have known vulnerabilities");
+        checks.skip(
+            "tcb_status",
+            "no collateral was given, so the platform, its enclave and its module may have known vulnerabilities",
+        );
         None
     } else {
         let documents = checks.obtain("collateral", documents(&chain, &pck, collateral, trust))?;
