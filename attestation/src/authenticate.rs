@@ -125,14 +125,14 @@ impl Authenticator {
     }
 
     /// Checks that `answer` is `wanted`, signed under its vendor's root. `issuers` lends certificates for that.
-    pub fn endorse(&self, wanted: &Wanted, answer: Vec<Vec<u8>>, issuers: &Evidence) -> Result<Endorsement, Rejection> {
-        let parsed = self.parse(&Evidence::from_parts(&answer)?).map_err(Rejection::unreadable)?;
+    pub fn endorse(&self, wanted: &Wanted, answer: &[Vec<u8>], issuers: &Evidence) -> Result<Endorsement, Rejection> {
+        let answer = Evidence::from_parts(answer)?;
+        let parsed = self.parse(&answer).map_err(Rejection::unreadable)?;
         // A damaged certificate among the issuers is their owner's problem, and must not hide a good one.
         let lent = issuers.certificates.iter().filter_map(|der| self.certificates.get(der, Certificate::parse).ok());
         let certificates: Vec<_> = parsed.certificates.iter().cloned().chain(lent).collect();
         let (validity, mut parts) = endorsement::find(wanted, &parsed, &certificates).map_err(Rejection::unreadable)?;
-        let is_collateral = |part: &Vec<u8>| Evidence::from_parts(&[part]).is_ok_and(|it| it.has_collateral());
-        parts.extend(answer.into_iter().filter(is_collateral));
+        parts.extend(answer.collateral_parts());
         Ok(Endorsement { parts, validity, substance: endorsement::substance(&parsed) })
     }
 

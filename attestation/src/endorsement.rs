@@ -35,8 +35,9 @@ pub(crate) fn find(
     };
     let crl = |authority: Authority, is_issuer: &dyn Fn(&Certificate) -> bool| {
         let [crl] = &answer.crls[..] else { return None };
-        let issuer = certificates.iter().find(|it| is_issuer(it) && crl.is_by(it, authority.scheme()))?;
-        Some((crl.validity, at(crl.validity.from).path(issuer, authority).ok()?))
+        // A host can lend a spoiled copy of the issuer, which must not hide the real one.
+        let mut issuers = certificates.iter().filter(|it| is_issuer(it) && crl.is_by(it, authority.scheme()));
+        Some((crl.validity, issuers.find_map(|issuer| at(crl.validity.from).path(issuer, authority).ok())?))
     };
     let of_product = |name: &str, product: &Product| Product::named_in(name) == Some(*product);
     let found = match wanted {
@@ -79,4 +80,42 @@ pub(crate) fn substance(answer: &Parsed) -> Fingerprint {
 
 fn document<'a, T>(document: &Document<T>, trust: Trust<'a>) -> Option<(Validity, Chain<'a>)> {
     Some((document.validity, tdx::signing_chain(document, "document", trust).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::{Authenticator, Evidence, Wanted};
+
+    /// Intel's root CRL, and the evidence that lends its issuer.
+    fn sample() -> (Vec<u8>, Evidence) {
+        let case = cloister_samples::tdx();
+        let collateral: Value = serde_json::from_slice(&case.files["collateral.json"]).unwrap();
+        (
+            hex::decode(collateral["root_ca_crl"].as_str().unwrap()).unwrap(),
+            Evidence::from_parts(&case.parts()).unwrap(),
+        )
+    }
+
+    fn endorsed(answer: Vec<u8>, issuers: &Evidence) -> Vec<Vec<u8>> {
+        Authenticator::new().endorse(&Wanted::IntelRootCrl, &[answer], issuers).unwrap().parts
+    }
+
+    #[test]
+    fn a_spoiled_copy_of_the_root_does_not_hide_the_root() {
+        let (crl, mut issuers) = sample();
+        let parts = endorsed(crl.clone(), &issuers);
+        let mut copy = parts[0].clone();
+        *copy.last_mut().unwrap() -= 1;
+        issuers.add(&copy).unwrap();
+        assert_eq!(endorsed(crl, &issuers), parts);
+    }
+
+    #[test]
+    fn nothing_that_came_with_a_crl_is_kept() {
+        let ((crl, issuers), milan) = (sample(), cloister_samples::milan());
+        let padded = json!([&crl, &milan.files["report.bin"], &milan.files["vek.der"]].map(hex::encode));
+        assert_eq!(endorsed(padded.to_string().into(), &issuers), endorsed(crl, &issuers));
+    }
 }

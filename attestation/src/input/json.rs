@@ -28,6 +28,21 @@ struct Known<'a> {
 }
 
 impl Evidence {
+    /// Each CRL and document, written afresh so that nothing that came with it is kept.
+    pub(crate) fn collateral_parts(&self) -> Vec<Vec<u8>> {
+        let bundled = |key: &str, signed: &[u8]| {
+            let (signature, json) = signed.split_at(size_of::<Hex<64>>());
+            let members = [
+                (key.into(), String::from_utf8_lossy(json).into()),
+                (format!("{key}_signature"), hex::encode(signature)),
+            ];
+            serde_json::Value::from_iter::<[(String, String); 2]>(members).to_string().into_bytes()
+        };
+        let infos = self.tcb_infos.iter().map(|signed| bundled("tcb_info", signed));
+        let identities = self.qe_identities.iter().map(|signed| bundled("qe_identity", signed));
+        self.crls.iter().cloned().chain(infos).chain(identities).collect()
+    }
+
     pub(super) fn read_json(&mut self, text: &str, depth: usize) -> Result<(), Fault> {
         if text.trim_start().starts_with('[') {
             let parts: Vec<String> = serde_json::from_str(text).map_err(|_| unrecognised())?;

@@ -101,10 +101,6 @@ impl Evidence {
         Self { crls: Vec::new(), tcb_infos: Vec::new(), qe_identities: Vec::new(), ..self }
     }
 
-    pub(crate) fn has_collateral(&self) -> bool {
-        [&self.crls, &self.tcb_infos, &self.qe_identities].iter().any(|issues| !issues.is_empty())
-    }
-
     fn count(&mut self, part: &[u8]) -> Result<(), Fault> {
         self.parts += 1;
         self.bytes = self.bytes.saturating_add(part.len());

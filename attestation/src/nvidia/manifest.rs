@@ -17,6 +17,8 @@ const MAX_TAGS: usize = 384;
 const MAX_BYTES: usize = 128 << 10;
 /// A real tag has at most about 20, and the parser compares them in pairs.
 const MAX_ATTRIBUTES: usize = 4096;
+/// A real manifest has 6, and each element's are compared with its parent's in pairs.
+const MAX_NAMESPACES: usize = 32;
 /// The video decoder's firmware, which is measured only while the decoder is on.
 const VIDEO_DECODER_INDEX: u8 = 35;
 
@@ -38,9 +40,10 @@ impl Manifest {
         require!(
             xml.len() <= MAX_BYTES
                 && xml.matches('<').count() <= MAX_TAGS
-                && xml.matches('=').count() <= MAX_ATTRIBUTES,
+                && xml.matches('=').count() <= MAX_ATTRIBUTES
+                && xml.matches("xmlns").count() <= MAX_NAMESPACES,
             LimitExceeded,
-            "a GPU manifest may have at most {} KiB, {MAX_TAGS} tags and {MAX_ATTRIBUTES} attributes",
+            "a GPU manifest may have at most {} KiB, {MAX_TAGS} tags, {MAX_ATTRIBUTES} attributes and {MAX_NAMESPACES} namespaces",
             MAX_BYTES >> 10
         );
         let document = Document::parse(xml).map_err(|error| fault(&error.to_string()))?;

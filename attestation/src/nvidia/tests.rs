@@ -133,7 +133,7 @@ fn a_manifest_is_signed_and_for_a_reported_version() {
 #[test]
 fn xml_past_the_limits_is_refused() {
     let edited = |from, to: &str| with_manifest_edited(&good(), from, to);
-    for filler in ["<a>".repeat(400), " ".repeat(128 << 10), "=".repeat(4097)] {
+    for filler in ["<a>".repeat(400), " ".repeat(128 << 10), "=".repeat(4097), "<a xmlns='b'/>".repeat(33)] {
         edited("<Payload>", &format!("<Payload>{filler}")).fails("format", LimitExceeded, "GPU manifest");
     }
     let with_entities = "<!DOCTYPE a [<!ENTITY b 'c'>]><SoftwareIdentity>";

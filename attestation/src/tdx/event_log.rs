@@ -26,6 +26,18 @@ pub struct BootEvent {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct EventLog(Vec<BootEvent>);
 
+impl BootEvent {
+    fn new(rtmr: u8, kind: u32, digest: [u8; 48], data: &[u8]) -> Self {
+        let labelled = grub_text(data).filter(|(_, text)| sha384(text) == digest);
+        let (name, measured) = match labelled {
+            Some((label, text)) => (format!("{} {label}", kind_name(kind)), text),
+            None => (kind_name(kind), data),
+        };
+        let (description, data_verified) = (describe(kind, measured), sha384(measured) == digest);
+        Self { rtmr, kind: name, digest: Hex(digest), description, data_verified }
+    }
+}
+
 impl EventLog {
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let mut reader = Reader::new(bytes, "event log");
@@ -38,13 +50,7 @@ impl EventLog {
             let data = reader.sized32()?;
             match (kind, u8::try_from(index), digest) {
                 (NO_ACTION, ..) => {}
-                (_, Ok(index @ 1..=4), Some(digest)) => events.push(BootEvent {
-                    rtmr: index - 1,
-                    kind: kind_name(kind),
-                    digest: Hex(digest),
-                    description: describe(kind, data),
-                    data_verified: [Some(data), grub_text(data)].into_iter().flatten().any(|it| sha384(it) == digest),
-                }),
+                (_, Ok(index @ 1..=4), Some(digest)) => events.push(BootEvent::new(index - 1, kind, digest, data)),
                 _ => return Err(reader.damaged("an event names no RTMR or has no SHA-384 digest")),
             }
         }
@@ -99,9 +105,10 @@ fn read_digests(reader: &mut Reader<'_>, sizes: &[(u16, u16)]) -> Result<Option<
 }
 
 /// GRUB measures a command or a command line without the label and the NUL that it logs around it.
-fn grub_text(data: &[u8]) -> Option<&[u8]> {
-    let text = data.strip_prefix(b"grub_cmd: ").or_else(|| data.strip_prefix(b"kernel_cmdline: "))?;
-    Some(text.strip_suffix(&[0]).unwrap_or(text))
+fn grub_text(data: &[u8]) -> Option<(&'static str, &[u8])> {
+    let after = |label: &'static str| Some((label, data.strip_prefix(label.as_bytes())?.strip_prefix(b": ")?));
+    let (label, text) = after("grub_cmd").or_else(|| after("kernel_cmdline"))?;
+    Some((label, text.strip_suffix(&[0]).unwrap_or(text)))
 }
 
 fn kind_name(kind: u32) -> String {
@@ -134,6 +141,8 @@ fn kind_name(kind: u32) -> String {
 
 fn describe(kind: u32, data: &[u8]) -> String {
     let text = match kind {
+        // Nothing vouches for the kind, so it must not choose which part of a text is shown.
+        _ if !data.strip_suffix(&[0]).unwrap_or(data).contains(&0) && text(data).is_some() => text(data),
         0x8000_0001 | 0x8000_0002 | 0x8000_00E0 => variable_name(data),
         0x8000_0003..=0x8000_0005 => data.get(32..).and_then(file_path),
         0x8000_000A | 0x8000_000B => data.split_first().and_then(|(&size, rest)| text(rest.get(..size.into())?)),

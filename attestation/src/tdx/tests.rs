@@ -367,10 +367,24 @@ fn only_events_that_replay_to_the_quote_are_listed() {
         json!([claims["ccel_matches"][2], event["description"], event["data_verified"]])
     };
     assert_eq!(listed(&[(3, "quiet", "quiet")]), json!([true, "quiet", true]));
-    assert_eq!(listed(&[(3, "quiet", "kernel_cmdline: quiet\0")]), json!([true, "kernel_cmdline: quiet", true]));
+    assert_eq!(listed(&[(3, "quiet", "kernel_cmdline: quiet\0")]), json!([true, "quiet", true]));
     assert_eq!(listed(&[(3, "quiet", "a lie")]), json!([true, "a lie", false]));
     assert_eq!(listed(&[(3, "a lie", "a lie")]), json!([false, null, null]));
     assert_eq!(not_checked(booted().with(log(&[])).genuine().checks()), ["event_log"]);
+}
+
+#[test]
+fn an_events_kind_cannot_hide_part_of_its_text() {
+    const KIND: usize = 69;
+    let line = format!("quiet {} init=/bin/sh", "x".repeat(120));
+    let booted = tdx(as_is, |quote| put(quote, BODY + 424, &sha384([[0; 48], sha384(line.as_bytes())].as_flattened())));
+    for (kind, name) in [(0x0D_u32, "EV_IPL"), (0x06, "EV_EVENT_TAG"), (0x8000_000A, "EV_EFI_PLATFORM_FIRMWARE_BLOB2")]
+    {
+        let mut log = log(&[(3, &line, &line)]);
+        put(&mut log, KIND, &kind.to_le_bytes());
+        let event = &booted.with(log).claims()["boot_events"][0];
+        assert_eq!(json!([event["kind"], event["description"]]), json!([name, line]));
+    }
 }
 
 #[test]

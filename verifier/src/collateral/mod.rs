@@ -246,7 +246,7 @@ impl Collateral {
 
     async fn fetch(&self, wanted: &Wanted, issuers: &Evidence, needed: bool, now: Timestamp) -> Result<Entry, Cause> {
         let answer = self.client.get(wanted, needed).await?;
-        let endorsement = self.authenticator.endorse(wanted, answer, issuers);
+        let endorsement = self.authenticator.endorse(wanted, &answer, issuers);
         let endorsement = endorsement
             .map_err(|rejection| Cause::BadAnswer { url: self.client.shown_url(wanted), why: rejection.to_string() })?;
         // A verdict for a future time must not put off the next refresh.

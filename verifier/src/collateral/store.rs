@@ -168,9 +168,9 @@ pub(super) fn unbundle(bytes: &[u8], authenticator: &Authenticator) -> Result<Ve
     let present = Timestamp::from(std::time::SystemTime::now());
     let entry = |Stored { item, fetched, parts }| {
         let refused = |why: String| StoreError::Refused { wanted: item.clone(), why };
-        let parts = parts.iter().map(|part| BASE64_STANDARD.decode(part)).collect::<Result<_, _>>();
+        let parts = parts.iter().map(|part| BASE64_STANDARD.decode(part)).collect::<Result<Vec<_>, _>>();
         let parts = parts.map_err(|_| refused("it is not valid base64".into()))?;
-        let endorsement = authenticator.endorse(&item, parts, &Evidence::default());
+        let endorsement = authenticator.endorse(&item, &parts, &Evidence::default());
         let endorsement = endorsement.map_err(|rejection| refused(rejection.to_string()))?;
         // The time of fetching is unsigned, and must not put off a refresh.
         Ok(Entry::new(item, endorsement, fetched.min(present)))
