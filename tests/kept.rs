@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{BACKENDS, Dev, Scene, canary, files_below, files_holding, finish};
+use crate::support::{BACKENDS, Dev, Scene, ServedVerifier, canary, eventually, files_below, files_holding, finish};
 
 const TREE: &str = "find /work /tmp /output /input /dev/shm -mindepth 1 -printf '%p %y %m %U %l' \
                     \\( -type f -printf ' %n %s %T@' -o -true \\) -printf '\\n' | sort | sha256sum; cat log deep/*/* | sha256sum";
@@ -209,6 +209,49 @@ fn a_sandbox_is_not_paused_if_its_hard_links_into_a_volume_would_keep_it_from_re
     dev.bash(&id, "truncate -s 1M big");
     ["pause", "resume"].into_iter().for_each(|step| drop(dev.does(&format!("{step} {id}")).ok()));
     assert_eq!(dev.bash(&id, "cat big volumes/notes/big | wc -c"), "2097152");
+}
+
+#[test]
+fn another_verifier_neither_resumes_a_sandbox_nor_costs_it_or_its_copies_their_files() {
+    let (scene, other) = (Scene::new(), ServedVerifier::start(&["--simulate"]));
+    let dev = Dev::start(&scene, &["--pool=0"]);
+    let id = dev.create("");
+    dev.bash(&id, "echo mine > word");
+    dev.does(&format!("pause {id}")).ok();
+    dev.process.stop();
+    let [record, copy] = [id.as_str(), "copy"].map(|id| scene.path(&format!("home/kept/{id}.json")));
+    fs::write(&copy, fs::read_to_string(&record).unwrap().replace(&id, "copy")).unwrap();
+    for path in [record, copy] {
+        fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+
+    let caller = other.caller("acme", "owner");
+    finish(scene.cloister(&["key", "enrol"]).envs(other.variables(&caller))).ok();
+    let dev = Dev::with(&scene, scene.command_for(&["dev", "--json", "--pool=0"]).envs(other.variables(&caller)));
+    dev.does(&format!("resume {id}")).fails(2, &["the verifier that paused it"]);
+    dev.does("kill copy").ok();
+    dev.process.stop();
+
+    let dev = Dev::start(&scene, &["--pool=0"]);
+    dev.does(&format!("resume {id}")).ok();
+    assert_eq!((dev.bash(&id, "cat word"), files_below(&scene.path("home/kept")).len()), ("mine".into(), 0));
+}
+
+#[test]
+fn a_short_pause_that_cannot_become_a_long_one_is_tried_again() {
+    let scene = Scene::new();
+    let dev = Dev::start(&scene, &["--pool=0"]);
+    let id = dev.create("--volume notes");
+    dev.bash(&id, "echo mine > word; rmdir volumes/notes; touch volumes/notes");
+    let fall_due = || dev.ask(json!({ "set_timeout": { "id": id, "seconds": 4 } })).unwrap();
+    fall_due();
+    change(&dev, "pause", &id, "short");
+    eventually("its pause failed", || dev.about(&id)["state"] == "running");
+    dev.bash(&id, "rm volumes/notes; mkdir volumes/notes");
+    fall_due();
+    eventually("it was paused", || dev.about(&id)["state"] == "paused");
+    change(&dev, "resume", &id, "");
+    assert_eq!(dev.bash(&id, "cat word"), "mine");
 }
 
 #[test]

@@ -36,6 +36,8 @@ fn commands_and_files_go_in_and_out() {
         dev.does(&format!("cp {id}:/tmp/in/deep/bytes one")).ok();
         assert!(["out/deep/bytes", "one"].iter().all(|name| fs::read(scene.path(name)).unwrap() == bytes));
         assert!(!scene.path("out/link").exists());
+        dev.does(&format!("cp in/deep/.. {id}:")).ok();
+        assert_eq!(dev.bash(&id, "wc -c < /work/deep/bytes"), "700000");
 
         let mut piped = scene.cloister(&["sandbox", "exec", "--input", &id, "wc", "-c"]);
         let piped = piped.stdin(fs::File::open(scene.path("one")).unwrap()).stderr(Stdio::inherit()).output().unwrap();
@@ -102,6 +104,17 @@ fn a_tag_above_the_ceiling_is_not_let_in() {
     dev.does(&format!("cp --tag customer.record record {id}:a")).fails(2, &["above the policy's ceiling"]);
     dev.does(&format!("cp record {id}:b")).ok();
     assert_eq!(dev.bash(&id, "ls"), "b");
+}
+
+#[test]
+fn each_sandbox_brings_its_own_parameters_and_keeps_them() {
+    let scene = scene("process", "ceiling = ['customer.record@customer:{task.customer}']");
+    let dev = Dev::start(&scene, &["--pool=0"]);
+    dev.does("create").fails(2, &["task.customer"]);
+    let id = dev.create("--param customer=7");
+    ["pause", "resume"].into_iter().for_each(|step| drop(dev.does(&format!("{step} {id}")).ok()));
+    dev.does(&format!("cp --tag customer.record@customer:8 record {id}:a")).fails(2, &["ceiling"]);
+    dev.does(&format!("cp --tag customer.record@customer:7 record {id}:a")).ok();
 }
 
 #[test]

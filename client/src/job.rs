@@ -120,7 +120,10 @@ impl Job {
 
     /// [`Owner::run`](crate::Owner::run) calls this too.
     pub fn check(&self) -> Result<(), Error> {
-        self.policy.ceiling(&self.parameters).map_err(Error::Parameter)?;
+        // Each sandbox that takes orders can bring parameters of its own.
+        if !self.program.command().is_empty() {
+            self.check_parameters()?;
+        }
         let mut names = BTreeSet::new();
         if let Some(item) = self.data.iter().find(|item| !names.insert((item.place == Place::Vault, &item.name))) {
             return Err(Error::RepeatedName(item.name.to_string()));
@@ -141,6 +144,10 @@ impl Job {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn check_parameters(&self) -> Result<(), Error> {
+        self.policy.ceiling(&self.parameters).map(drop).map_err(Error::Parameter)
     }
 
     /// For [`Sandboxes`](crate::sandboxes::Sandboxes), whose templates set their size. With no policy, they reach nobody

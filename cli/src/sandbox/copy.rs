@@ -36,9 +36,8 @@ impl Arguments {
         let source = Path::new(&self.source);
         let is_folder = to.ends_with('/') || to.is_empty() || is_folder(orders, to).await.unwrap_or(false);
         let name = source.file_name().and_then(|name| name.to_str()).filter(|_| is_folder);
-        let to = name.map_or(to.to_owned(), |name| {
-            format!("{}/{name}", if to.is_empty() { "." } else { to.trim_end_matches('/') })
-        });
+        let to = if to.is_empty() { "." } else { to };
+        let to = name.map_or(to.to_owned(), |name| format!("{}/{name}", to.trim_end_matches('/')));
         let (mut waiting, mut withheld) = (vec![(source.to_owned(), to)], false);
         while let Some((here, there)) = waiting.pop() {
             let unreadable = || format!("cannot read {}", here.display());

@@ -62,6 +62,8 @@ impl Shell {
         let mut command = Command::new(["bash", "-l"]);
         (command.takes_input, command.terminal) = (true, Some(window()));
         command.environment.insert("TERM".into(), "xterm-256color".into());
+        // If its answers are withheld, a raw terminal would wait for good, and take no Ctrl-C.
+        proxy.orders(&self.id).ask(Order::Processes).await?;
         let _raw = Raw::enter()?;
         self.converse(command, &[], proxy).await
     }

@@ -52,7 +52,15 @@ impl Roster {
             return Ok(running.about());
         }
         let record = self.paused(id)?;
-        let life = self.unless_gone(&record, self.revive(&record).await).await?;
+        // A failure removes nothing: the state may be another verifier's, or another owner's.
+        let life = self.revive(&record).await.map_err(|error| match error {
+            Error::Verifier(problem) if problem.code == Problem::NOT_KEPT => {
+                let why = format!("{}; resume it with the verifier that paused it, or kill it", problem.message);
+                Error::NoSuchSandbox { id: id.to_string(), why: Some(why) }
+            }
+            other => other,
+        })?;
+        self.forget(&record).await;
         let about = About {
             state: State::Running,
             due,
@@ -107,10 +115,23 @@ impl Roster {
     pub(super) async fn kill(&self, id: &Name) -> Result<(), Error> {
         let Some(running) = self.running(id) else {
             let record = self.paused(id)?;
-            let removed = self.owner.verifier.call(&RemoveKept { kept: Kept::State(id.clone()) }).await;
-            return self.unless_gone(&record, removed).await.map(drop);
+            match self.owner.verifier.call(&RemoveKept { kept: Kept::State(id.clone()) }).await {
+                // Unless another process may be between writing the record and telling the verifier.
+                Err(Error::Verifier(problem)) if problem.code == Problem::NOT_KEPT && self.shelf.is_settled(id) => {}
+                Err(Error::Verifier(problem)) if problem.code == Problem::NOT_KEPT => {
+                    return Err(Error::NoSuchSandbox { id: id.to_string(), why: Some(problem.message) });
+                }
+                removed => removed.map(|_| ())?,
+            }
+            self.forget(&record).await;
+            return Ok(());
         };
-        let saved = async { self.go_on(&running).await.and(self.save(&running).await) }.await;
+        // A guest that is still halted would never answer.
+        let saved = async {
+            self.go_on(&running).await?;
+            self.save(&running).await
+        };
+        let saved = saved.await;
         running.life.end().await;
         lock(&self.running).remove(id);
         saved.or_else(|error| match running.about().volumes.is_empty() {
@@ -123,13 +144,14 @@ impl Roster {
 
     /// One that cannot be paused goes on running.
     pub(super) async fn expire(&self, id: &Name) -> Result<(), Error> {
-        match self.running(id).map(|running| running.about()) {
-            Some(about) if about.pauses_when_due || about.state == State::Halted => {
-                self.pause(id, Pause::Long).await.map(drop)
-            }
-            Some(_) => self.kill(id).await,
-            None => Ok(()),
+        let Some(running) = self.running(id) else { return Ok(()) };
+        let about = running.about();
+        if !about.pauses_when_due && about.state != State::Halted {
+            return self.kill(id).await;
         }
+        // It is halted no longer, and the next try must not take it for one to kill.
+        let try_again = |_: &Error| running.about.send_modify(|about| about.pauses_when_due = true);
+        self.pause(id, Pause::Long).await.map(drop).inspect_err(try_again)
     }
 
     async fn go_on(&self, running: &Running) -> Result<(), Error> {
@@ -216,34 +238,12 @@ impl Roster {
         Hashed::new((self.job.workload().digest(), &placement.launch)).digest()
     }
 
-    /// Forgets a state that has just been used up or removed, or is found to have been.
-    async fn unless_gone<T>(&self, record: &Record, outcome: Result<T, Error>) -> Result<T, Error> {
-        match outcome {
-            Err(Error::Verifier(problem)) if problem.code == Problem::NOT_KEPT => {
-                // Another process may be between writing the record and telling the verifier.
-                if self.shelf.is_settled(&record.about.id) {
-                    self.forget(record).await;
-                }
-                Err(Error::NoSuchSandbox { id: record.about.id.to_string(), why: Some(problem.message) })
-            }
-            Ok(value) => {
-                self.forget(record).await;
-                Ok(value)
-            }
-            failed => failed,
-        }
-    }
-
     /// Copies share their files and their snapshot, which go with the last of them.
     async fn forget(&self, record: &Record) {
         self.shelf.remove(&record.about.id);
-        if self
-            .owner
-            .verifier
-            .call(&ListKept { version: Some(record.version) })
-            .await
-            .is_ok_and(|users| users.is_empty())
-        {
+        let users = self.owner.verifier.call(&ListKept { version: Some(record.version) }).await;
+        let is_last = |others: Vec<Record>| others.iter().all(|other| other.version != record.version);
+        if users.is_ok_and(|users| users.is_empty()) && self.shelf.records().is_ok_and(is_last) {
             self.shelf.discard(record.version);
             if let Some((snapshot, placement)) =
                 record.snapshot.as_ref().zip(self.templates.get(&record.about.template))

@@ -254,7 +254,7 @@ impl Roster {
             place: Place::Vault,
             bytes: text.into(),
         }));
-        job.check()?;
+        job.check_parameters().and_then(|()| job.check())?;
         let opens = (self.hold(&volumes, &id)?, None);
         let host_id = placement.within_patience(placement.host.launch(&placement.launch)).await?;
         let life = Life::start(self.clone(), (placement.clone(), host_id), job, opens).await?;
