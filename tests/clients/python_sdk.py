@@ -29,12 +29,30 @@ with cloister.Client("policy.toml", secrets=["KEY"], simulate=True) as client:
     with raises(TimeoutError):
         sandbox.run_code("while True: pass", timeout=1)
     assert sandbox.run_code("print('on')").stdout == "on\n"
+    with raises(TypeError):
+        sandbox.run("cat", input="private", tags="customer.record")
     assert sandbox.pause().processes_survive is False and client.volumes() == ["notes"]
+    with raises(cloister.Paused):
+        sandbox.run("true", timeout=None)
+    if (child := os.fork()) == 0:
+        with raises(RuntimeError):
+            client.sandboxes()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+    # This policy does not give task.input to the caller.
+    for send in lambda it: it.write("a", "b", tag=None), lambda it: it.run("cat", input="b", tag=None):
+        tagged = client.create()
+        with raises(cloister.Withheld):
+            send(tagged)
+            tagged.files()
 
     other = client.create()
     other.write("secret", "hidden", tag="customer.secret")
     with raises(cloister.Withheld):
         other.read("secret")
+    with TestCase().assertRaisesRegex(cloister.Withheld, "was not run"):
+        other.run_code("1")
 
 
 async def later():
@@ -42,6 +60,13 @@ async def later():
         assert [about.id for about in await client.sandboxes()] == [sandbox.id]
         resumed = await client.resume(sandbox.id)
         assert await resumed.read("record") == open("record", "rb").read()
+        # The first is given up while it runs, and the second while it waits.
+        first = asyncio.create_task(resumed.run_code("open('began', 'w')\nwhile True: pass"))
+        await resumed.run("until [ -e began ]; do sleep 0.1; done")
+        with raises(TimeoutError):
+            await resumed.run_code("while True: pass", timeout=1)
+        first.cancel()
+        assert (await resumed.run_code("1 + 1")).text == "2"
         copies = await (await client.create()).fork(3)
         done = await asyncio.gather(*(copy.run(["echo", copy.id]) for copy in copies))
         assert [it.text.strip() for it in done] == [copy.id for copy in copies]

@@ -44,6 +44,12 @@ pub struct Cell {
 pub struct Run {
     orders: Orders,
     pid: u32,
+    lines: Lines,
+}
+
+/// What the interpreter says of one cell.
+#[derive(Default)]
+struct Lines {
     id: String,
     answers: Option<Answers>,
     unread: Vec<u8>,
@@ -85,30 +91,35 @@ impl Orders {
 
     /// The sandbox's label takes the tag before it gets the code.
     pub async fn run_cell(&self, cell: Cell, tag: Option<Tag>) -> Result<Run, Error> {
-        let pid = match &cell.context_id {
-            Some(id) => self.interpreter(id).await?.ok_or_else(|| no_such_context(id))?.0,
-            None => {
-                let language = cell.language.as_deref().unwrap_or(LANGUAGES[0]);
-                let (context, _starting) =
-                    (context(language.to_owned(), Some(language), None)?, self.starting.lock().await);
-                match self.interpreter(&context.id).await? {
-                    Some((pid, _)) => pid,
-                    None => self.start_interpreter(&context).await?,
-                }
-            }
+        let attached = async {
+            let pid = self.interpreter_for(&cell).await?;
+            Ok((pid, self.attach(pid).await?))
         };
-        let (answers, id) = (self.attach(pid).await?, hex::encode(random::<8>()));
+        let (pid, answers) = attached.await.map_err(|error| match error {
+            Error::Order(refusal) if refusal.fault == Fault::Withheld => {
+                Refusal::new(Fault::Withheld, format!("the code was not run: {}", refusal.message)).into()
+            }
+            other => other,
+        })?;
+        let id = hex::encode(random::<8>());
         let line = format!("{}\n", json!({ "id": id, "code": cell.code, "environment": cell.env_vars }));
-        self.input(pid, line.as_bytes(), tag, false).await?;
-        Ok(Run {
-            orders: self.clone(),
-            pid,
-            id,
-            answers: Some(answers),
-            unread: Vec::new(),
-            searched: 0,
-            has_begun: false,
-        })
+        // Made first, so that the cell is interrupted even if its caller leaves while it is sent.
+        let mut run =
+            Run { orders: self.clone(), pid, lines: Lines { id, answers: Some(answers), ..Lines::default() } };
+        self.input(pid, line.as_bytes(), tag, false).await.inspect_err(|_| run.lines.answers = None)?;
+        Ok(run)
+    }
+
+    async fn interpreter_for(&self, cell: &Cell) -> Result<u32, Error> {
+        if let Some(id) = &cell.context_id {
+            return Ok(self.interpreter(id).await?.ok_or_else(|| no_such_context(id))?.0);
+        }
+        let language = cell.language.as_deref().unwrap_or(LANGUAGES[0]);
+        let (context, _starting) = (context(language.to_owned(), Some(language), None)?, self.starting.lock().await);
+        match self.interpreter(&context.id).await? {
+            Some((pid, _)) => Ok(pid),
+            None => self.start_interpreter(&context).await,
+        }
     }
 
     async fn attach(&self, pid: u32) -> Result<Answers, Error> {
@@ -137,6 +148,12 @@ impl Orders {
 impl Run {
     /// An object whose `type` is `number_of_executions`, `stdout`, `stderr`, `result` or `error`.
     pub async fn next(&mut self) -> Result<Option<Map<String, Value>>, Error> {
+        self.lines.next().await
+    }
+}
+
+impl Lines {
+    async fn next(&mut self) -> Result<Option<Map<String, Value>>, Error> {
         while let Some(answers) = &mut self.answers {
             if let Some(end) = memchr::memchr(b'\n', &self.unread[self.searched..]) {
                 let line: Vec<_> = self.unread.drain(..=std::mem::take(&mut self.searched) + end).collect();
@@ -176,12 +193,16 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        if let Some(runtime) =
-            tokio::runtime::Handle::try_current().ok().filter(|_| self.has_begun && self.answers.is_some())
-        {
-            let (orders, pid) = (self.orders.clone(), self.pid);
-            runtime.spawn(async move { orders.ask(Order::Signal { pid, signal: SIGINT }).await });
-        }
+        let (orders, pid, mut lines) = (self.orders.clone(), self.pid, std::mem::take(&mut self.lines));
+        let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| lines.answers.is_some()) else {
+            return;
+        };
+        runtime.spawn(async move {
+            // A signal before its turn would stop another's cell, or none.
+            if lines.has_begun || lines.next().await.is_ok() && lines.answers.is_some() {
+                let _ = orders.ask(Order::Signal { pid, signal: SIGINT }).await;
+            }
+        });
     }
 }
 

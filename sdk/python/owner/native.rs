@@ -7,21 +7,29 @@ use std::sync::{Arc, LazyLock};
 use cloister_client::sandboxes::{Answers, Fault, Profile, Sandboxes};
 use cloister_client::{Error, Job};
 use cloister_policies::Tag;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::sync::Mutex;
+use tokio::task::AbortHandle;
 
-const MAX_OUTPUT: usize = 256 << 20;
+/// Of a cell. Parsed, it can take twenty times as much.
+const MAX_OUTPUT: usize = 64 << 20;
 
-static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(Runtime::new);
+/// With the process that has its threads.
+static RUNTIME: LazyLock<(std::io::Result<Runtime>, u32)> = LazyLock::new(|| (Runtime::new(), std::process::id()));
 
 #[pyclass(frozen)]
 struct Connection(Sandboxes);
 
 #[pyclass(frozen)]
 struct Stream(Arc<Mutex<Answers>>);
+
+/// Work that has begun.
+#[pyclass(frozen)]
+struct Work(AbortHandle);
 
 #[pyfunction]
 fn connect(
@@ -31,7 +39,7 @@ fn connect(
     code: Option<PathBuf>,
     secrets: Vec<String>,
     simulate: bool,
-) -> PyResult<()> {
+) -> PyResult<Work> {
     complete(future, async move {
         let profile = Profile::read(&profile)?;
         let mut job = Job::for_orders(policy.as_deref(), code.as_deref(), &profile.home, profile.memory_mib())?;
@@ -42,12 +50,19 @@ fn connect(
 
 #[pymethods]
 impl Connection {
-    fn perform(&self, future: Py<PyAny>, request: String) -> PyResult<()> {
+    fn perform(&self, future: Py<PyAny>, request: String) -> PyResult<Work> {
         let sandboxes = self.0.clone();
         complete(future, async move { Ok(sandboxes.perform(parse(&request)?).await?.to_string()) })
     }
 
-    fn give(&self, future: Py<PyAny>, id: String, order: String, tag: Option<String>, bytes: Vec<u8>) -> PyResult<()> {
+    fn give(
+        &self,
+        future: Py<PyAny>,
+        id: String,
+        order: String,
+        tag: Option<String>,
+        bytes: Vec<u8>,
+    ) -> PyResult<Work> {
         let sandboxes = self.0.clone();
         complete(future, async move {
             Ok(Stream(
@@ -56,16 +71,9 @@ impl Connection {
         })
     }
 
-    fn run_cell(
-        &self,
-        future: Py<PyAny>,
-        id: String,
-        cell: String,
-        tag: Option<String>,
-        seconds: Option<f64>,
-    ) -> PyResult<()> {
+    fn run_cell(&self, future: Py<PyAny>, id: String, cell: String, tag: Option<String>) -> PyResult<Work> {
         let sandboxes = self.0.clone();
-        let lines = async move {
+        complete(future, async move {
             let (mut run, mut lines) =
                 (sandboxes.orders(&id).await?.run_cell(parse(&cell)?, parse_tag(tag)?).await?, Vec::new());
             let mut room = MAX_OUTPUT;
@@ -77,14 +85,10 @@ impl Connection {
                 lines.push(line);
             }
             Ok(lines)
-        };
-        let patience = seconds.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
-        complete(future, async move {
-            tokio::time::timeout(patience.unwrap_or(std::time::Duration::MAX), lines).await.ok().transpose()
         })
     }
 
-    fn close(&self, future: Py<PyAny>) -> PyResult<()> {
+    fn close(&self, future: Py<PyAny>) -> PyResult<Work> {
         let sandboxes = self.0.clone();
         complete(future, async move { sandboxes.close().await.pop().map_or(Ok(true), |(_, error)| Err(error)) })
     }
@@ -92,7 +96,7 @@ impl Connection {
 
 #[pymethods]
 impl Stream {
-    fn next(&self, future: Py<PyAny>) -> PyResult<()> {
+    fn next(&self, future: Py<PyAny>) -> PyResult<Work> {
         let answers = self.0.clone();
         complete(future, async move {
             Ok(answers.lock().await.next().await?.map(|(answer, bytes)| (json!(answer).to_string(), bytes)))
@@ -100,13 +104,25 @@ impl Stream {
     }
 }
 
+#[pymethods]
+impl Work {
+    fn abort(&self) {
+        self.0.abort();
+    }
+}
+
 /// The result is a pair: the kind of failure and its message, or `None` and the value.
-fn complete<T>(future: Py<PyAny>, work: impl Future<Output = Result<T, Error>> + Send + 'static) -> PyResult<()>
+fn complete<T>(future: Py<PyAny>, work: impl Future<Output = Result<T, Error>> + Send + 'static) -> PyResult<Work>
 where
     T: for<'py> IntoPyObject<'py> + Send + 'static,
 {
-    let runtime = RUNTIME.as_ref().map_err(|cause| std::io::Error::other(cause.to_string()))?;
-    runtime.spawn(async move {
+    let (runtime, process) = &*RUNTIME;
+    if *process != std::process::id() {
+        return Err(PyRuntimeError::new_err(
+            "this process was forked from one that had used Cloister; make the first client after the fork, or use spawn",
+        ));
+    }
+    let task = runtime.as_ref().map_err(|cause| std::io::Error::other(cause.to_string()))?.spawn(async move {
         let outcome = work.await;
         // Waiting for the interpreter must not hold up other sandboxes. If it is closing, nobody waits for this.
         tokio::task::spawn_blocking(move || {
@@ -116,7 +132,7 @@ where
             })
         });
     });
-    Ok(())
+    Ok(Work(task.abort_handle()))
 }
 
 fn kind(error: &Error) -> &'static str {
@@ -125,6 +141,7 @@ fn kind(error: &Error) -> &'static str {
         Error::Order(refusal) if refusal.fault == Fault::Denied => "denied",
         Error::Order(refusal) if refusal.fault == Fault::NotFound => "not_found",
         Error::NoSuchSandbox { .. } => "not_found",
+        Error::Paused(_) => "paused",
         Error::Verifier(_) | Error::Verdict | Error::AlreadyClaimed => "refused",
         _ => "other",
     }
@@ -145,5 +162,5 @@ fn unusable(cause: impl ToString) -> Error {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Connection, Stream, connect};
+    use super::{Connection, Stream, Work, connect};
 }

@@ -93,10 +93,12 @@ def main() -> None:
     for count, line in enumerate(cells, start=1):
         cell = json.loads(line)
         with channel.cell(cell["id"]):
-            channel.send("number_of_executions", execution_count=count)
             try:
-                with variables(cell["environment"] or {}), channel.interruptible():
-                    language.run(cell["code"], f"<cell {count}>")
+                with channel.interruptible():
+                    # Whoever has seen this can interrupt the cell.
+                    channel.send("number_of_executions", execution_count=count)
+                    with variables(cell["environment"] or {}):
+                        language.run(cell["code"], f"<cell {count}>")
             except BaseException as error:
                 report(error)
 

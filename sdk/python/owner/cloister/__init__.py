@@ -1,9 +1,9 @@
 """Attested sandboxes. This process is the owner's end of each channel, so it trusts neither the host nor a proxy."""
 
 from ._async import AsyncClient, AsyncSandbox
-from ._errors import CloisterError, Denied, NotFound, Refused, Withheld
+from ._errors import CloisterError, Denied, NotFound, Paused, Refused, Withheld
 from ._sync import Client, Sandbox
-from ._values import About, CellError, Completed, Execution, File, Result, Settings
+from ._values import About, CellError, Completed, Execution, File, Pause, Result, Settings
 
 __all__ = [
     "About",
@@ -17,6 +17,8 @@ __all__ = [
     "Execution",
     "File",
     "NotFound",
+    "Pause",
+    "Paused",
     "Refused",
     "Result",
     "Sandbox",

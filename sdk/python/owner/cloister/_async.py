@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Self, Unpack
 
 from . import _native
 from ._errors import KINDS, CloisterError, Withheld
-from ._values import About, CellError, Completed, Execution, File, Pause, Result, RunOptions, Settings
+from ._values import About, CellError, Completed, Execution, File, Pause, Result, Settings, Sink
 
 StrPath = str | os.PathLike[str]
 INPUT = "task.input"
@@ -94,11 +94,11 @@ class AsyncSandbox:
     async def about(self) -> About:
         return About._of(await self._change("about"))
 
-    async def write(self, path: str, data: str | bytes, tag: str = INPUT) -> None:
+    async def write(self, path: str, data: str | bytes, tag: str | None = None) -> None:
         """The sandbox has the tag from now on. If "caller" may not have it, nothing is told of how the writing went."""
         data = _bytes(data)
         with suppress(Withheld):
-            await self._ask({"write": {"path": path, "size": len(data)}}, tag, data)
+            await self._ask({"write": {"path": path, "size": len(data)}}, _of_input(tag), data)
 
     async def read(self, path: str) -> bytes:
         return b"".join(data for _, data in await self._ask({"read": {"path": path}}))
@@ -110,16 +110,24 @@ class AsyncSandbox:
     async def remove(self, path: str) -> None:
         await self._ask({"remove": {"path": path}})
 
-    async def run(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> Completed:
-        """A string is a line for bash. The command and its variables carry no tag."""
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        input: str | bytes = b"",
+        tag: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        timeout: float | None = None,
+        on_output: Callable[[Sink, bytes], None] | None = None,
+    ) -> Completed:
+        """A string is a line for bash. The tag is the input's, and the command and its variables carry none."""
         words = ["bash", "-c", command] if isinstance(command, str) else [*command]
-        start = {"words": words, "environment": options.get("env", {}), "folder": options.get("cwd")}
-        deadline = time.monotonic() + options["timeout"] if "timeout" in options else None
-        given = _bytes(options.get("input", b""))
-        stream = await self._give(
-            {"start": start | {"input_size": len(given)}}, options.get("tag", INPUT) if given else None, given
-        )
-        output: dict[Literal["stdout", "stderr"], bytearray] = {"stdout": bytearray(), "stderr": bytearray()}
+        given = _bytes(input)
+        start = {"words": words, "environment": env or {}, "folder": cwd, "input_size": len(given)}
+        deadline = None if timeout is None else time.monotonic() + timeout
+        stream = await self._give({"start": start}, _of_input(tag) if given else None, given)
+        output: dict[Sink, bytearray] = {"stdout": bytearray(), "stderr": bytearray()}
         pid = None
         try:
             while True:
@@ -127,9 +135,10 @@ class AsyncSandbox:
                 if "started" in answer:
                     pid = answer["started"]["pid"]
                 elif "output" in answer:
-                    sink: Literal["stdout", "stderr"] = "stderr" if answer["output"]["sink"] == "stderr" else "stdout"
+                    sink: Sink = "stderr" if answer["output"]["sink"] == "stderr" else "stdout"
                     output[sink] += data
-                    options.get("on_output", lambda *_: None)(sink, data)
+                    if on_output:
+                        on_output(sink, data)
                     if len(output[sink]) > MAX_OUTPUT:
                         raise CloisterError(f"the command printed over {MAX_OUTPUT >> 20} MiB; write that to a file")
                 else:
@@ -143,11 +152,16 @@ class AsyncSandbox:
     async def run_code(
         self, code: str, *, tag: str | None = None, env: Mapping[str, str] | None = None, timeout: float | None = None
     ) -> Execution:
-        """Python, with its variables kept from one call to the next. At the timeout it is interrupted."""
+        """Python, with its variables kept from one call to the next. It is interrupted if its caller gives up."""
         connection, cell = await self._client._connection(), _json({"code": code, "env_vars": env})
-        said = await self._client._wait(_begin(connection.run_cell, self.id, cell, tag, timeout))
-        if said is None:
-            raise TimeoutError(f"the code was interrupted after {timeout} seconds")
+        future = _future()
+        work = connection.run_cell(future, self.id, cell, tag)
+        try:
+            said = await self._client._wait(future, timeout)
+        except TimeoutError:
+            raise TimeoutError(f"the code was interrupted after {timeout} seconds") from None
+        finally:
+            work.abort()
         lines: dict[str, list[Any]] = {"result": [], "stdout": [], "stderr": [], "error": []}
         for line in map(json.loads, said):
             lines.get(line.get("type"), []).append(line)
@@ -195,12 +209,21 @@ class AsyncSandbox:
         return answers
 
 
-def _begin(call: Callable[..., None], *arguments: object) -> Future[Any]:
+def _future() -> Future[Any]:
     future: Future[Any] = Future()
     # So that a caller who gives up cannot cancel what another thread will complete.
     future.set_running_or_notify_cancel()
+    return future
+
+
+def _begin(call: Callable[..., _native.Work], *arguments: object) -> Future[Any]:
+    future = _future()
     call(future, *arguments)
     return future
+
+
+def _of_input(tag: str | None) -> str:
+    return INPUT if tag is None else tag
 
 
 def _bytes(data: str | bytes) -> bytes:

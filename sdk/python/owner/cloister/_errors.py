@@ -7,7 +7,7 @@ class Refused(CloisterError):
 
 
 class Withheld(CloisterError):
-    """The order was carried out, but the sandbox has read data that "caller" may not have."""
+    """The sandbox has read data that "caller" may not have. The order was carried out, unless the message says not."""
 
 
 class Denied(CloisterError):
@@ -18,9 +18,14 @@ class NotFound(CloisterError):
     """There is no such sandbox, file or program."""
 
 
+class Paused(CloisterError):
+    """The sandbox must be resumed first."""
+
+
 KINDS: dict[str, type[CloisterError]] = {
     "refused": Refused,
     "withheld": Withheld,
     "denied": Denied,
     "not_found": NotFound,
+    "paused": Paused,
 }

@@ -1,10 +1,10 @@
 """The same classes for callers with no event loop. The async ones describe each method."""
 
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar, Unpack
 
-from ._async import INPUT, AsyncClient, AsyncSandbox, StrPath
-from ._values import About, Completed, Execution, File, Pause, RunOptions, Settings
+from ._async import AsyncClient, AsyncSandbox, StrPath
+from ._values import About, Completed, Execution, File, Pause, Settings, Sink
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Sandbox:
     def about(self) -> About:
         return _finish(self._inner.about())
 
-    def write(self, path: str, data: str | bytes, tag: str = INPUT) -> None:
+    def write(self, path: str, data: str | bytes, tag: str | None = None) -> None:
         _finish(self._inner.write(path, data, tag))
 
     def read(self, path: str) -> bytes:
@@ -69,8 +69,20 @@ class Sandbox:
     def remove(self, path: str) -> None:
         _finish(self._inner.remove(path))
 
-    def run(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> Completed:
-        return _finish(self._inner.run(command, **options))
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        input: str | bytes = b"",
+        tag: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        timeout: float | None = None,
+        on_output: Callable[[Sink, bytes], None] | None = None,
+    ) -> Completed:
+        return _finish(
+            self._inner.run(command, input=input, tag=tag, env=env, cwd=cwd, timeout=timeout, on_output=on_output)
+        )
 
     def run_code(
         self, code: str, *, tag: str | None = None, env: Mapping[str, str] | None = None, timeout: float | None = None

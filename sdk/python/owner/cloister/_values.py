@@ -1,8 +1,9 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, TypedDict
 
 Pause = Literal["short", "long", "files"]
+Sink = Literal["stdout", "stderr"]
 
 
 class Settings(TypedDict, total=False):
@@ -21,17 +22,6 @@ class Settings(TypedDict, total=False):
     timeout: int
     """Seconds until it is killed: 300."""
     pause_when_due: bool
-
-
-class RunOptions(TypedDict, total=False):
-    input: str | bytes
-    tag: str
-    """That of the input: task.input."""
-    env: Mapping[str, str]
-    cwd: str
-    timeout: float
-    """After this many seconds the command is killed, and TimeoutError raised."""
-    on_output: Callable[[Literal["stdout", "stderr"], bytes], None]
 
 
 class _FromJson:
@@ -90,6 +80,9 @@ class Result(_FromJson):
     svg: str | None
     png: str | None
     jpeg: str | None
+    pdf: str | None
+    latex: str | None
+    javascript: str | None
     json: Any
     data: dict[str, list[Any]] | None
     chart: dict[str, Any] | None
