@@ -46,6 +46,16 @@ fn it_blocks_or_awaits_and_holds_data_to_its_grants() {
 }
 
 #[test]
+fn python_waits_at_its_exit_for_an_answer_that_is_being_delivered() {
+    let script = "import concurrent.futures, threading, time, cloister
+future, began = concurrent.futures.Future(), threading.Event()
+future.add_done_callback(lambda _: [began.set(), time.sleep(0.5), print('delivered')])
+cloister._native.connect(future, 'absent', None, None, [], True)
+began.wait()";
+    assert_eq!(finish(&mut python(&Scene::new(), script)).ok(), "delivered\n");
+}
+
+#[test]
 fn it_checks_the_evidence_for_itself() {
     let scene = Scene::new();
     let _dev = Dev::start(&scene, &[]);

@@ -2,7 +2,8 @@
 //! from another thread, so one module serves blocking and async callers.
 
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, RwLock};
 
 use cloister_client::sandboxes::{Answers, Fault, Profile, Sandboxes};
 use cloister_client::{Error, Job};
@@ -20,6 +21,10 @@ const MAX_OUTPUT: usize = 64 << 20;
 
 /// With the process that has its threads.
 static RUNTIME: LazyLock<(std::io::Result<Runtime>, u32)> = LazyLock::new(|| (Runtime::new(), std::process::id()));
+
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+/// Each of our threads holds this while it is in the interpreter.
+static ATTACHED: RwLock<()> = RwLock::new(());
 
 #[pyclass(frozen)]
 struct Connection(Sandboxes);
@@ -46,6 +51,15 @@ fn connect(
         secrets.iter().try_for_each(|name| job.add_secret(name.parse().map_err(unusable)?))?;
         profile.connect(job, simulate).await.map(Connection)
     })
+}
+
+/// For `atexit`. Python aborts if it shuts down while another thread is inside it.
+#[pyfunction]
+fn leave(py: Python<'_>) {
+    IS_EXITING.store(true, Ordering::SeqCst);
+    if LazyLock::get(&RUNTIME).is_some_and(|(_, process)| *process == std::process::id()) {
+        py.detach(|| drop(ATTACHED.write()));
+    }
 }
 
 #[pymethods]
@@ -121,15 +135,21 @@ where
         return Err(PyRuntimeError::new_err(
             "this process was forked from one that had used Cloister; make the first client after the fork, or use spawn",
         ));
+    } else if IS_EXITING.load(Ordering::SeqCst) {
+        return Err(PyRuntimeError::new_err("Python is exiting; register atexit functions after importing cloister"));
     }
     let task = runtime.as_ref().map_err(|cause| std::io::Error::other(cause.to_string()))?.spawn(async move {
         let outcome = work.await;
         // Waiting for the interpreter must not hold up other sandboxes. If it is closing, nobody waits for this.
         tokio::task::spawn_blocking(move || {
+            let _attached = ATTACHED.read();
+            if IS_EXITING.load(Ordering::SeqCst) {
+                return;
+            }
             Python::try_attach(|py| match outcome {
                 Ok(value) => drop(future.call_method1(py, "set_result", ((None::<&str>, value),))),
                 Err(error) => drop(future.call_method1(py, "set_result", ((kind(&error), error.to_string()),))),
-            })
+            });
         });
     });
     Ok(Work(task.abort_handle()))
@@ -162,5 +182,5 @@ fn unusable(cause: impl ToString) -> Error {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Connection, Stream, Work, connect};
+    use super::{Connection, Stream, Work, connect, leave};
 }

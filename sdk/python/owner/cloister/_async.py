@@ -1,6 +1,7 @@
 """All of the logic. The blocking classes run these same coroutines, which then never suspend."""
 
 import asyncio
+import atexit
 import json
 import os
 import time
@@ -19,6 +20,8 @@ INPUT = "task.input"
 SIGKILL = 9
 MAX_OUTPUT = 256 << 20
 NAMES = {"env": "environment", "params": "parameters", "timeout": "seconds", "pause_when_due": "pauses_when_due"}
+
+atexit.register(_native.leave)
 
 
 class AsyncClient:
