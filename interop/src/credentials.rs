@@ -33,7 +33,7 @@ fn node(command: &str, argument: Value) -> Value {
 
 fn ssi(command: &str, argument: &str) -> Value {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["run", "--quiet", "--locked", "--target-dir=../../target/ssi", "--", command, argument]);
+    cargo.args(["run", "--quiet", "--locked", "--target-dir=../../target", "--", command, argument]);
     jcs::parse(&output(cargo.current_dir(here("ssi")))).unwrap()
 }
 

@@ -1,12 +1,14 @@
 //! `ssi-peer COMMAND ARGUMENT`: prints one JSON value. `ssi` has no `eddsa-jcs-2022`, so all of it is JWTs.
 
 use anyhow::{Result, bail};
+use did_method_key::DIDKey;
 use serde_json::{Value, json};
-use ssi::JWK;
-use ssi::claims::vc_jose_cose::{JoseVc, JoseVp};
-use ssi::claims::{JwsBuf, VerificationParameters};
-use ssi::dids::{DIDKey, DIDResolver};
-use ssi::verification_methods::AnyJwkMethod;
+use ssi_claims_core::VerificationParameters;
+use ssi_dids_core::DIDResolver;
+use ssi_jwk::JWK;
+use ssi_jws::JwsBuf;
+use ssi_vc_jose_cose::{JoseVc, JoseVp};
+use ssi_verification_methods::AnyJwkMethod;
 
 fn main() -> Result<()> {
     let [_, command, argument] = &std::env::args().collect::<Vec<_>>()[..] else {
