@@ -33,6 +33,7 @@ pub struct Terms {
     pub reference_required: bool,
 }
 
+#[derive(Clone)]
 pub struct Judgement {
     pub outcome: Outcome,
     pub checks: Vec<Check>,

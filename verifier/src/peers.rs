@@ -76,31 +76,27 @@ impl Verifier {
         };
         let (case, judgement) = self.weigh(Case { terms, evidence, policies }).await?;
         let time = case.terms.time;
-        // The credentials are checked while the disk is waited for.
-        let (kept, agent) = tokio::join!(
-            biased;
-            self.store.keep_verdict(owner, Digest(random()), &case, &judgement),
-            async { check_credentials(&introduction, &claim, &peer.needs, time.unix()) },
-        );
-        kept?;
-        let Attested { accepted, reported, case, verdict, .. } = self.vouch(&binding, case, judgement)?;
-        if accepted.assurance() != Assurance::Hardware && !peer.needs.simulated {
-            return Err(Rebuff::new(
-                "hardware_required",
-                "it runs on simulated hardware, and the policy requires real",
-            )
-            .into());
-        }
-
-        let (peers_owner, agent) = (introduction.claim.alleged_signer(), agent?);
-        let names = [peers_owner.to_string(), claim.sandbox.to_string(), format!("{peers_owner}/{}", agent.name)];
-        let (measurement, assurance, root) = (accepted.measurement(), accepted.assurance(), accepted.root());
-        let launch = Launch { binding, measurement, assurance, root, appraisal, evidence: case.evidence };
-        let event = Event::Met(Acquaintance { name, launch, claim: introduction.claim }.into());
-        self.store
-            .log_meeting(owner, names.to_vec(), reported, (binding.audience, binding.attester), event, time)
-            .await?;
-        Ok((Met { verdict, agent, names: names.into_iter().chain([reported.to_string()]).collect() }, reported))
+        let judged = self.vouch(&binding, case.clone(), judgement.clone()).and_then(|attested| {
+            let agent = check_assurance(&attested, &peer.needs)
+                .and_then(|()| check_credentials(&introduction, &claim, &peer.needs, time.unix()))?;
+            Ok((attested, agent))
+        });
+        let logged = async {
+            let (Attested { accepted, reported, case, verdict, .. }, agent) = judged?;
+            let peers_owner = introduction.claim.alleged_signer();
+            let names = [peers_owner.to_string(), claim.sandbox.to_string(), format!("{peers_owner}/{}", agent.name)];
+            let (measurement, assurance, root) = (accepted.measurement(), accepted.assurance(), accepted.root());
+            let launch = Launch { binding, measurement, assurance, root, appraisal, evidence: case.evidence };
+            let event = Event::Met(Acquaintance { name, launch, claim: introduction.claim }.into());
+            self.store
+                .log_meeting(owner, names.to_vec(), reported, (binding.audience, binding.attester), event, time)
+                .await?;
+            Ok((Met { verdict, agent, names: names.into_iter().chain([reported.to_string()]).collect() }, reported))
+        };
+        // Together, so that they share a commit.
+        let (kept, met) =
+            tokio::join!(biased; self.store.keep_verdict(owner, Digest(random()), &case, &judgement), logged);
+        kept.and(met)
     }
 }
 
@@ -109,6 +105,15 @@ fn likeliest(images: &[Measurement], alleged: Option<Measurement>) -> Result<Mea
     let fits = images.iter().find(|image| alleged.is_some_and(|alleged| image.admits(&alleged)));
     let none = || Rebuff::new("measurement_mismatch", "the policy approves no image for it; run `cloister peer add`");
     fits.or(images.first()).copied().ok_or_else(none)
+}
+
+fn check_assurance(attested: &Attested, needs: &Needs) -> Result<(), Error> {
+    if attested.accepted.assurance() != Assurance::Hardware && !needs.simulated {
+        return Err(
+            Rebuff::new("hardware_required", "it runs on simulated hardware, and the policy requires real").into()
+        );
+    }
+    Ok(())
 }
 
 fn check_credentials(introduction: &Introduction, claim: &Claim, needs: &Needs, now: u64) -> Result<Agent, Error> {
