@@ -3,6 +3,7 @@
 use aws_lc_rs::hmac;
 use serde_json::Value;
 
+use crate::streams::{SOCKET, websocket_party};
 use crate::support::{Mock, Owner, Running, ServedVerifier, eventually, files_holding, holds, reply};
 
 const SEND: &str = "print(verdict(INSURER, read()))";
@@ -63,6 +64,47 @@ fn a_denial_of_the_approver_that_is_added_during_a_run_keeps_the_next_question_f
         owner.does("audit export bundle").ok();
         assert_eq!(holds(std::fs::read(owner.scene.path("bundle")).unwrap(), "asked"), is_asked);
     }
+}
+
+#[test]
+fn an_approval_does_not_cover_a_reason_to_ask_that_arose_while_the_owner_thought() {
+    let policy = "allow.'*' = ['analytics', 'caller']\nask.'customer.record' = ['analytics', '*@example.com']";
+    let mail = "[[parties.analytics.routes]]\nmemory = 'none'\nrecipients = ['to']";
+    for (note, change, asks_again) in [
+        ("read('note')", "add note --to insurer --effect ask", false),
+        ("read('note')", "add note --to analytics --effect ask", true),
+        ("''", "revoke", true),
+    ] {
+        let owner = Owner::at_home();
+        owner.scene.parties(policy, "untrusted = true", mail);
+        owner.scene.write("note", "a note");
+        let makes_known = owner.does("grant add note --to ann@example.com").ok();
+        let agent = format!("call(INSURER); call(ANALYTICS, {{'to': 'ann@example.com', 'text': read() + {note}}})");
+        let run = Running::start(&mut owner.agent(&["--vault=note=note"], &agent));
+        owner.next_question();
+        owner.does(&format!("grant {}", change.replace("revoke", &format!("revoke {makes_known}")))).ok();
+        answer_next(&owner, "approve");
+        let sent = || owner.scene.analytics.received().len();
+        eventually("it was sent, or asked again", || sent() > 0 || !owner.does("approvals list").ok().is_empty());
+        assert_eq!(sent(), usize::from(!asks_again), "{change}");
+        if asks_again {
+            answer_next(&owner, "deny");
+        }
+        run.wait().ok();
+    }
+}
+
+#[test]
+fn an_approval_opens_a_websocket_and_lets_no_message_through() {
+    let (mut owner, (url, heard)) = (Owner::at_home(), websocket_party());
+    owner.scene.insurer.url = url;
+    let owner = asking(owner, "");
+    let agent =
+        format!("{SOCKET}record = read(); status, stream = connect(INSURER); print(status, echo(stream, record))");
+    let run = Running::start(&mut owner.agent(&[], &agent));
+    answer_next(&owner, "approve");
+    assert_eq!(run.wait().ok(), "101 closed\n");
+    assert!(!holds(&*heard.lock().unwrap(), &owner.scene.record));
 }
 
 #[test]

@@ -71,6 +71,10 @@ fn an_upload_that_began_before_a_read_ends_with_it() {
         scene.run(agent).ok();
         let [upload] = &scene.analytics.received()[..] else { panic!() };
         assert_eq!((holds(&upload.body, &scene.record), upload.whole), (granted, granted));
+        let logged = scene.audit()["runs"][0]["disclosures"].as_array().unwrap().clone();
+        let is_record =
+            |it: &serde_json::Value| it["party"] == "analytics" && it["tags"][0]["declared"] == "customer.record";
+        assert_eq!(logged.iter().any(is_record), granted);
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::support::{Owner, ServedVerifier, eventually};
+use crate::streams::{SOCKET, websocket_party};
+use crate::support::{Owner, ServedVerifier, eventually, holds};
 
 const SEND: &str = "print(verdict(ANALYTICS, read()))";
 const SEND_TWICE: &str = "print(verdict(ANALYTICS, read()), verdict(ANALYTICS, read()))";
@@ -53,6 +54,31 @@ fn a_denial_added_during_a_run_holds_from_the_next_lease() {
     assert_eq!(owner.run_around(agent, || deny("customer.*")).ok(), "denied by a grant\n");
     assert_eq!(owner.scene.insurer.bodies(), [owner.scene.record.as_str()]);
     assert!(owner.does("policy explain").ok().contains("no allowance beats the stored grant"));
+}
+
+#[test]
+fn a_denial_ends_an_open_websocket_once_the_run_has_heard_of_it() {
+    // The opening of any lease brings the news.
+    let agent = format!(
+        "{SOCKET}record = read(); _, stream = connect(INSURER); pause(); call(STRANGER); print(len(echo(stream, record)))"
+    );
+    for (tag, is_sent) in [("other", true), ("customer.record", false)] {
+        let (mut owner, (url, heard)) = (Owner::at_home(), websocket_party());
+        owner.scene.insurer.url = url;
+        let other = "[parties.other]\nurl = '$STRANGER'\nca = 'ca.pem'";
+        owner.scene.parties("allow.'*' = ['caller', 'insurer', 'analytics', 'other']", "", other);
+        owner.run_around(&agent, || drop(owner.does(&format!("grant add {tag} --to insurer --effect deny")).ok())).ok();
+        assert_eq!(holds(&*heard.lock().unwrap(), &owner.scene.record), is_sent);
+    }
+}
+
+#[test]
+fn output_that_began_before_a_read_spends_a_use() {
+    let owner = Owner::at_home();
+    owner.scene.parties("", "", "");
+    owner.does("grant add customer.record --to caller --uses 1").ok();
+    let agent = "import time; print('begun', flush=True); time.sleep(1); os.write(1, read().encode())";
+    assert_eq!([(); 2].map(|()| holds(owner.run(agent).stdout, &owner.scene.record)), [true, false]);
 }
 
 #[test]

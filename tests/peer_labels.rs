@@ -262,6 +262,21 @@ fn the_receivers_ledger_is_the_same_whichever_of_its_own_tags_an_agent_picks() {
 }
 
 #[test]
+fn no_count_of_uses_tells_the_receiver_what_an_agent_did_with_a_senders_data() {
+    let (guest, mut hotel) = (Org::new("guest", ""), Org::new("hotel", ""));
+    hotel.scene.write("note", "");
+    hotel.options.push("--vault=note=note".into());
+    for terms in ["guest,guest/caller", "till --uses 9"] {
+        hotel.does(&format!("grant add note --to {terms}")).ok();
+    }
+    guest.befriend(&hotel, "'customer.record' = ['hotel', 'hotel/till', 'caller']");
+    let _server = hotel.serve();
+    let pay = |data| format!("print(tell('hotel', 'yield verdict(INSURER, read(\"note\"))', {data}))");
+    assert_eq!(guest.run(&[pay("None"), pay("read()")].join("\n")), ["200", "no grant"]);
+    assert_eq!(hotel.scene.insurer.received().len(), 1);
+}
+
+#[test]
 fn a_card_that_is_withheld_tells_nothing_of_what_its_server_has_read() {
     let (guest, mut hotel) = (Org::new("guest", ""), Org::new("hotel", ""));
     let card = "\nPuppet.do_GET = lambda it: (read(), it.send_response(200), it.end_headers(), it.wfile.write(b'{\"name\": \"a\", \"url\": \"http://a/\"}'), setattr(it, 'close_connection', True))\n";

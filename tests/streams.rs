@@ -74,6 +74,23 @@ fn a_websocket_is_closed_by_a_read_that_its_party_may_not_have() {
     }
 }
 
+/// Even whether it stays open would tell the party something.
+#[test]
+fn a_read_closes_an_idle_websocket_whose_party_would_need_an_answer_or_spend_a_use() {
+    let agent = "import select; _, stream = connect(INSURER); echo(stream, 'hello'); read()\n\
+        print(bool(select.select([stream], [], [], 2)[0]))";
+    for (terms, is_closed) in [("effect = 'ask'", "True\n"), ("uses = 9", "True\n"), ("", "False\n")] {
+        let (mut scene, (url, _)) = (Scene::new(), websocket_party());
+        scene.insurer.url = url;
+        scene.parties(
+            &format!("allow.'*' = ['caller']\n[[grants]]\ntag = 'customer.record'\nto = ['insurer']\n{terms}"),
+            "",
+            "",
+        );
+        assert_eq!(scene.run(&format!("{SOCKET}{agent}")).ok(), is_closed, "{terms}");
+    }
+}
+
 #[test]
 fn a_secret_cannot_come_back_in_the_fragments_of_a_message() {
     let (mut scene, (url, heard)) = (Scene::new(), websocket_party());
