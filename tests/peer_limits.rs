@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Org, eventually};
+use crate::support::{Org, RUNTIME, eventually};
 
 const FOREVER: &str = "stream('hotel', 'while True: yield 1; sleep(0.1)')";
 
@@ -144,6 +144,19 @@ fn a_conversation_that_idles_or_crashes_ends_alone() {
     });
     server.stop();
     assert_eq!(hotel.scene.audit()["runs"][0]["conversations"], json!({ "guest": 4 }));
+}
+
+#[test]
+fn a_strangers_body_is_read_only_up_to_its_limit() {
+    let hotel = Org::new("hotel", "");
+    let _server = hotel.serve();
+    let status = |length: usize| {
+        let request = reqwest::Client::builder().no_proxy().build().unwrap().post(hotel.url());
+        // One that is too long is refused by its length alone.
+        let request = request.header("content-length", length).body(vec![0; if length > 1 << 20 { 0 } else { length }]);
+        RUNTIME.block_on(request.send()).unwrap().status().as_u16()
+    };
+    assert_eq!([status(1 << 20), status((1 << 20) + 1)], [401, 413]);
 }
 
 #[test]
