@@ -250,7 +250,7 @@ fn a_short_pause_that_cannot_become_a_long_one_is_tried_again() {
     dev.bash(&id, "rm volumes/notes; mkdir volumes/notes");
     fall_due();
     eventually("it was paused", || dev.about(&id)["state"] == "paused");
-    change(&dev, "resume", &id, "");
+    assert_eq!(change(&dev, "resume", &id, "")["pauses_when_due"], false);
     assert_eq!(dev.bash(&id, "cat word"), "mine");
 }
 

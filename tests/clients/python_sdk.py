@@ -64,9 +64,11 @@ async def later():
         first = asyncio.create_task(resumed.run_code("open('began', 'w')\nwhile True: pass"))
         await resumed.run("until [ -e began ]; do sleep 0.1; done")
         with raises(TimeoutError):
-            await resumed.run_code("while True: pass", timeout=1)
+            await resumed.run_code("given_up = True", timeout=1)
+        third = asyncio.create_task(resumed.run_code("import time; time.sleep(1); 'given_up' in dir()"))
+        await asyncio.sleep(1)
         first.cancel()
-        assert (await resumed.run_code("1 + 1")).text == "2"
+        assert (await third).text == "False"
         copies = await (await client.create()).fork(3)
         done = await asyncio.gather(*(copy.run(["echo", copy.id]) for copy in copies))
         assert [it.text.strip() for it in done] == [copy.id for copy in copies]

@@ -44,12 +44,6 @@ pub struct Cell {
 pub struct Run {
     orders: Orders,
     pid: u32,
-    lines: Lines,
-}
-
-/// What the interpreter says of one cell.
-#[derive(Default)]
-struct Lines {
     id: String,
     answers: Option<Answers>,
     unread: Vec<u8>,
@@ -104,10 +98,9 @@ impl Orders {
         let id = hex::encode(random::<8>());
         let line = format!("{}\n", json!({ "id": id, "code": cell.code, "environment": cell.env_vars }));
         // Made first, so that the cell is interrupted even if its caller leaves while it is sent.
-        let mut run =
-            Run { orders: self.clone(), pid, lines: Lines { id, answers: Some(answers), ..Lines::default() } };
-        self.input(pid, line.as_bytes(), tag, false).await.inspect_err(|_| run.lines.answers = None)?;
-        Ok(run)
+        let (orders, answers) = (self.clone(), Some(answers));
+        let run = Run { orders, pid, id, answers, unread: Vec::new(), searched: 0, has_begun: false };
+        self.input(pid, line.as_bytes(), tag, false).await.map(|()| run)
     }
 
     async fn interpreter_for(&self, cell: &Cell) -> Result<u32, Error> {
@@ -148,12 +141,6 @@ impl Orders {
 impl Run {
     /// An object whose `type` is `number_of_executions`, `stdout`, `stderr`, `result` or `error`.
     pub async fn next(&mut self) -> Result<Option<Map<String, Value>>, Error> {
-        self.lines.next().await
-    }
-}
-
-impl Lines {
-    async fn next(&mut self) -> Result<Option<Map<String, Value>>, Error> {
         while let Some(answers) = &mut self.answers {
             if let Some(end) = memchr::memchr(b'\n', &self.unread[self.searched..]) {
                 let line: Vec<_> = self.unread.drain(..=std::mem::take(&mut self.searched) + end).collect();
@@ -193,16 +180,17 @@ impl Lines {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        let (orders, pid, mut lines) = (self.orders.clone(), self.pid, std::mem::take(&mut self.lines));
-        let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| lines.answers.is_some()) else {
+        let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| self.answers.is_some()) else {
             return;
         };
-        runtime.spawn(async move {
-            // A signal before its turn would stop another's cell, or none.
-            if lines.has_begun || lines.next().await.is_ok() && lines.answers.is_some() {
-                let _ = orders.ask(Order::Signal { pid, signal: SIGINT }).await;
-            }
-        });
+        let (orders, pid) = (self.orders.clone(), self.pid);
+        if self.has_begun {
+            // Only a signal reaches code that never lets the interpreter's other threads run.
+            runtime.spawn(async move { orders.ask(Order::Signal { pid, signal: SIGINT }).await });
+        } else {
+            let line = format!("{}\n", json!({ "give_up": self.id }));
+            runtime.spawn(async move { orders.input(pid, line.as_bytes(), None, false).await });
+        }
     }
 }
 

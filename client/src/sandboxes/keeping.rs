@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use cloister_identity::{Digest, Hashed, frame};
 use cloister_policies::Name;
@@ -146,12 +147,11 @@ impl Roster {
     pub(super) async fn expire(&self, id: &Name) -> Result<(), Error> {
         let Some(running) = self.running(id) else { return Ok(()) };
         let about = running.about();
-        if !about.pauses_when_due && about.state != State::Halted {
+        if !about.pauses_when_due && about.state != State::Halted && !running.owes_a_pause.load(Ordering::Relaxed) {
             return self.kill(id).await;
         }
-        // It is halted no longer, and the next try must not take it for one to kill.
-        let try_again = |_: &Error| running.about.send_modify(|about| about.pauses_when_due = true);
-        self.pause(id, Pause::Long).await.map(drop).inspect_err(try_again)
+        running.owes_a_pause.store(true, Ordering::Relaxed);
+        self.pause(id, Pause::Long).await.map(drop)
     }
 
     async fn go_on(&self, running: &Running) -> Result<(), Error> {

@@ -14,6 +14,7 @@ mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -64,6 +65,8 @@ struct Roster {
 struct Running {
     about: watch::Sender<About>,
     life: Life,
+    /// Its short pause fell due, and could not be made a long one.
+    owes_a_pause: AtomicBool,
 }
 
 /// What is particular to one new sandbox.
@@ -280,7 +283,7 @@ impl Roster {
     /// From now on it is watched: for its end, and for its time.
     fn enter(self: &Arc<Self>, about: About, life: Life) -> About {
         let about = About { due: about.due.min(life.last_moment), ..about };
-        let running = Arc::new(Running { about: watch::Sender::new(about.clone()), life });
+        let running = Arc::new(Running { about: watch::Sender::new(about.clone()), life, owes_a_pause: false.into() });
         lock(&self.running).insert(about.id.clone(), running.clone());
         let (roster, id) = (self.clone(), about.id.clone());
         tokio::spawn(async move {

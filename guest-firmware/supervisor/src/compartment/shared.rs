@@ -20,7 +20,8 @@ macro_rules! modules {
     };
 }
 
-const CELLS: [(&str, &str); 5] = modules!["cloister_cells": "__init__", "__main__", "channel", "figures", "results"];
+const CELLS: [(&str, &str); 6] =
+    modules!["cloister_cells": "__init__", "__main__", "channel", "figures", "results", "turns"];
 const CODE_MODE: [(&str, &str); 18] = modules![
     "cloister_tools":
     "__init__",

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import json
 import linecache
 import os
 import re
@@ -16,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from . import channel, results
+from .turns import Turns
 
 
 class Python:
@@ -88,13 +88,13 @@ def report(error: BaseException) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    cells = channel.take_over()
+    turns = Turns(channel.take_over())
     language = Python() if sys.argv.pop() == "python" else Bash()
-    for count, line in enumerate(cells, start=1):
-        cell = json.loads(line)
+    for count, cell in enumerate(turns, start=1):
         with channel.cell(cell["id"]):
             try:
                 with channel.interruptible():
+                    turns.begin(cell["id"])
                     # Whoever has seen this can interrupt the cell.
                     channel.send("number_of_executions", execution_count=count)
                     with variables(cell["environment"] or {}):
