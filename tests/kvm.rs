@@ -63,7 +63,9 @@ fn two_cpus_both_run_after_a_pause() {
     let id = dev.create("");
     change(&dev, "pause", &id, "long");
     assert_eq!(change(&dev, "resume", &id, "")["processes_survive"], true);
-    assert_eq!(dev.bash(&id, "taskset 1 echo one; taskset 2 echo two"), "one\ntwo");
+    let on_each =
+        "import os\nfor cpu in 0, 1: os.sched_setaffinity(0, [cpu]); print(open('/proc/self/stat').read().split()[38])";
+    assert_eq!(dev.run(&id, &["python3", "-c", on_each]).unwrap(), "0\n1");
 }
 
 /// The folders in /proc of the VMMs that have a guest, and whose host has this scene's home.
