@@ -117,10 +117,17 @@ impl Roster {
         let Some(running) = self.running(id) else {
             let record = self.paused(id)?;
             match self.owner.verifier.call(&RemoveKept { kept: Kept::State(id.clone()) }).await {
-                // Unless another process may be between writing the record and telling the verifier.
-                Err(Error::Verifier(problem)) if problem.code == Problem::NOT_KEPT && self.shelf.is_settled(id) => {}
                 Err(Error::Verifier(problem)) if problem.code == Problem::NOT_KEPT => {
-                    return Err(Error::NoSuchSandbox { id: id.to_string(), why: Some(problem.message) });
+                    // Another process may be between writing the record and telling the verifier.
+                    if !self.shelf.is_settled(id) {
+                        return Err(Error::NoSuchSandbox { id: id.to_string(), why: Some(problem.message) });
+                    }
+                    // This verifier may not be the one that knows of its copies, which share its files.
+                    let is_copy = |other: &Record| other.version == record.version && other.about.id != *id;
+                    if !self.shelf.records().is_ok_and(|all| !all.iter().any(is_copy)) {
+                        self.shelf.remove(id);
+                        return Ok(());
+                    }
                 }
                 removed => removed.map(|_| ())?,
             }
@@ -242,8 +249,7 @@ impl Roster {
     async fn forget(&self, record: &Record) {
         self.shelf.remove(&record.about.id);
         let users = self.owner.verifier.call(&ListKept { version: Some(record.version) }).await;
-        let is_last = |others: Vec<Record>| others.iter().all(|other| other.version != record.version);
-        if users.is_ok_and(|users| users.is_empty()) && self.shelf.records().is_ok_and(is_last) {
+        if users.is_ok_and(|users| users.is_empty()) {
             self.shelf.discard(record.version);
             if let Some((snapshot, placement)) =
                 record.snapshot.as_ref().zip(self.templates.get(&record.about.template))
