@@ -10,11 +10,11 @@ use http::header;
 use http::request::Parts;
 use http_body_util::BodyExt;
 use hyper::body::Body;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::mpsc;
 
 use super::Gateway;
 use super::answers::{Answer, AnswerBody, Stopped};
-use super::body::{MAX_WHOLE, Piped, Room, Sent};
+use super::body::{Growing, MAX_WHOLE, Piped, Room, Sent};
 
 /// A request that has been kept, and what its reply will be kept under.
 pub struct Captured {
@@ -71,7 +71,7 @@ impl Gateway {
         }
         let ((head, body), (pieces, piped), this) = (answer.into_parts(), Piped::new(), self.clone());
         tokio::spawn(async move {
-            let mut room = Vec::new();
+            let mut room = Growing::default();
             let last = this.pass_on(body, length, &pieces, (&mut content, &mut room)).await;
             content.whole &= last.is_some();
             let is_kept = this.flow.capture(&terms, content).await.is_ok();
@@ -88,7 +88,7 @@ impl Gateway {
         mut body: AnswerBody,
         length: Option<usize>,
         pieces: &mpsc::Sender<Option<Bytes>>,
-        (content, room): (&mut Content, &mut Vec<OwnedSemaphorePermit>),
+        (content, room): (&mut Content, &mut Growing),
     ) -> Option<Bytes> {
         const STEP: usize = 16 << 10;
         let mut total = 0;
@@ -100,8 +100,8 @@ impl Gateway {
             let Some(frame) = frame else { return Some(Bytes::new()) };
             let piece = frame.ok()?.into_data().unwrap_or_default();
             let kept = &piece[..piece.len().min(MAX_BODY.saturating_sub(total))];
-            while room.len() * STEP < content.body.0.len() + kept.len() {
-                room.push(self.buffers.try_hold(STEP)?);
+            if !room.cover((content.body.0.len() + kept.len()).next_multiple_of(STEP), &self.buffers) {
+                return None;
             }
             content.body.0.extend_from_slice(kept);
             total += piece.len();
