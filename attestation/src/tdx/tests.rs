@@ -368,6 +368,8 @@ fn only_events_that_replay_to_the_quote_are_listed() {
     };
     assert_eq!(listed(&[(3, "quiet", "quiet")]), json!([true, "quiet", true]));
     assert_eq!(listed(&[(3, "quiet", "kernel_cmdline: quiet\0")]), json!([true, "quiet", true]));
+    let labelled = booted().with(log(&[(3, "quiet", "kernel_cmdline: quiet\0")])).claims();
+    assert_eq!(labelled["boot_events"][0]["kind"], "EV_IPL kernel_cmdline");
     assert_eq!(listed(&[(3, "quiet", "a lie")]), json!([true, "a lie", false]));
     assert_eq!(listed(&[(3, "a lie", "a lie")]), json!([false, null, null]));
     assert_eq!(not_checked(booted().with(log(&[])).genuine().checks()), ["event_log"]);
